@@ -1,0 +1,1 @@
+//! The console, noop, memory, socket and rate connectors.

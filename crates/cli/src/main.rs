@@ -1,0 +1,3 @@
+//! The rillway binary.
+
+fn main() {}

@@ -1,0 +1,1 @@
+//! Source and sink traits, options, the registry, and a test kit for connector authors.

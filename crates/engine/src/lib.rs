@@ -1,0 +1,1 @@
+//! Exactly-once streaming SQL on Arrow and DataFusion.

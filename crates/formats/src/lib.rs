@@ -1,0 +1,1 @@
+//! Bytes to and from Arrow record batches, with bad records located.

@@ -1,0 +1,1 @@
+//! The offset and commit log of a streaming query.

@@ -1,0 +1,1 @@
+//! Dates, instants and durations to and from text, as Spark spells them.

@@ -1,0 +1,1 @@
+//! The epoch protocol, recovery and progress, for every executor.

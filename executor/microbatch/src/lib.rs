@@ -1,0 +1,1 @@
+//! Runs each epoch of an incremental plan as tasks on all cores.

@@ -1,0 +1,1 @@
+//! The stateless and stateful operators that every executor runs.

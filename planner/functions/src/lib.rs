@@ -1,0 +1,1 @@
+//! Spark SQL's functions, casts and ANSI arithmetic for DataFusion.

@@ -1,0 +1,1 @@
+//! Job files and Spark's SQL dialect to a DataFusion logical plan.
