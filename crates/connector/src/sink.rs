@@ -1,0 +1,111 @@
+//! Sinks: tasks stage output unseen, and the driver publishes it once it is committed.
+
+use std::fmt;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use async_trait::async_trait;
+use rillway_storage::Folder;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::{CommitId, Epoch, Generation, Result};
+
+/// What the rows of an epoch mean.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum OutputMode {
+    /// Rows that are final.
+    #[default]
+    Append,
+    /// The new value of each row that received input.
+    Update,
+    /// The whole result. An epoch has exactly one writer, even if the result is empty.
+    Complete,
+    /// Inserts and deletes, told apart by a last column `_op` of `+` or `-`. An epoch has at most one writer.
+    Changelog,
+}
+
+impl OutputMode {
+    /// Each mode with its name in a job.
+    pub const NAMES: [(&'static str, Self); 4] =
+        [("append", Self::Append), ("update", Self::Update), ("complete", Self::Complete), ("changelog", Self::Changelog)];
+}
+
+impl fmt::Display for OutputMode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(Self::NAMES[*self as usize].0)
+    }
+}
+
+/// An output whose options have been checked.
+#[async_trait]
+pub trait Sink: Send + Sync {
+    /// What is written, for people: `file out (parquet)`. It holds no secret.
+    fn describe(&self) -> String;
+
+    /// Readies the sink for one run of a query.
+    async fn open(&self, context: SinkContext) -> Result<Arc<dyn OpenSink>>;
+}
+
+/// Which run of which query writes to a sink.
+#[derive(Debug, Clone)]
+pub struct SinkContext {
+    /// The query's id, a UUID that stays the same for as long as its checkpoint does.
+    pub query_id: String,
+    /// This run. Staged names include it, so that they never collide with those of another run.
+    pub generation: Generation,
+    /// Whether the query has committed nothing yet.
+    pub is_fresh: bool,
+    /// A folder of the checkpoint that is this sink's alone.
+    pub scratch: Folder,
+}
+
+/// A sink in use.
+///
+/// A run first publishes the last commit again, unless the log says that this was done, and then calls
+/// [`abort`](Self::abort). From then on the writers of later epochs work while an earlier commit is published.
+#[async_trait]
+pub trait OpenSink: Send + Sync {
+    /// Starts the output of one task. `task` is unique among the writers of this epoch in this run.
+    async fn writer(&self, epoch: Epoch, task: usize) -> Result<Box<dyn Writer>>;
+
+    /// Makes committed output visible. Commits come in order, and publishing the last one again changes nothing.
+    async fn publish(&self, commit: &Commit) -> Result<()>;
+
+    /// Removes all that earlier runs of this query staged and did not publish.
+    async fn abort(&self) -> Result<()>;
+}
+
+/// One task's output for one epoch. Dropping it leaves nothing visible.
+#[async_trait]
+pub trait Writer: Send {
+    /// Stages rows. It returns when the sink can take more, so a slow sink slows the source.
+    async fn write(&mut self, batch: RecordBatch) -> Result<()>;
+
+    /// Makes the staged rows durable, and says how to find them, if there is anything to publish.
+    async fn finish(self: Box<Self>) -> Result<Option<Staged>>;
+}
+
+/// Where one writer's output waits, in the sink's own versioned terms. It is logged, so it is small and holds no secret.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Staged(pub Value);
+
+/// The output that one commit names.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Commit {
+    /// The commit's id.
+    pub id: CommitId,
+    /// Its epochs in order, those without output included.
+    pub epochs: Vec<StagedEpoch>,
+}
+
+/// The output of one epoch.
+#[derive(Debug, Clone, PartialEq)]
+pub struct StagedEpoch {
+    /// The epoch.
+    pub epoch: Epoch,
+    /// What its writers staged, in the order of their tasks.
+    pub parts: Vec<Staged>,
+}

@@ -1,0 +1,144 @@
+//! Sources: a cursor cuts the input into ranges, and tasks read the splits of a range.
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+use async_trait::async_trait;
+use futures::stream::BoxStream;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::{Report, Result};
+
+/// Rows as they are read. Nothing is read until it is polled, so a slow consumer slows the source.
+pub type BatchStream = BoxStream<'static, Result<RecordBatch>>;
+
+/// An input that grows.
+#[async_trait]
+pub trait Source: Send + Sync {
+    /// The columns, metadata columns included.
+    fn schema(&self) -> SchemaRef;
+
+    /// What is read, for people: `file in (json)`. It holds no secret.
+    fn describe(&self) -> String;
+
+    /// Starts planning at `position`, or at the beginning. A position that belongs to other input is an
+    /// [`Error::Invalid`](crate::Error::Invalid).
+    async fn open(&self, position: Option<&Position>) -> Result<Box<dyn Cursor>>;
+
+    /// Cuts a range into splits, in the input's order, fine enough to share evenly among `tasks` tasks.
+    async fn split(&self, range: &Range, tasks: usize) -> Result<Vec<Split>>;
+
+    /// Reads a split. The stream ends without an error only if it reached the split's end.
+    async fn read(&self, split: &Split, scan: &Scan) -> Result<BatchStream>;
+}
+
+/// How far one query has planned its way through a source.
+///
+/// A restart rebuilds it with [`Source::open`] on a logged position, then [`advance`](Self::advance) for each range
+/// committed after that position, then [`resume`](Self::resume) for each range that was logged but not committed.
+#[async_trait]
+pub trait Cursor: Send {
+    /// Takes the next range of input within `budget` and the source's own limits, or `None` if there is nothing new.
+    /// A range is never empty, however small the budget.
+    async fn next(&mut self, budget: Budget) -> Result<Option<Range>>;
+
+    /// Moves past a range that an earlier run committed, without touching the outside system.
+    fn advance(&mut self, range: &Range) -> Result<()>;
+
+    /// Takes up a range that an earlier run planned and did not commit, and gives the range to read for it. Input that
+    /// has since vanished is an error. Only a source that cannot replay gives `None`.
+    async fn resume(&mut self, range: &Range) -> Result<Option<Range>>;
+
+    /// Ends the input at what exists now, however new: `next` goes no further.
+    async fn freeze(&mut self) -> Result<()>;
+
+    /// All that the cursor remembers, as of its last range. It must not grow with input that no longer exists.
+    fn position(&self) -> Position;
+
+    /// Where the cursor stands, as of its last range.
+    fn status(&self) -> Status;
+
+    /// Waits until `next` is worth calling again. Dropping the future loses nothing.
+    async fn ready(&mut self);
+
+    /// Says that no recovery will read `range`, or any before it, again.
+    async fn discard(&mut self, _range: &Range) -> Result<()> {
+        Ok(())
+    }
+}
+
+/// One epoch's share of a source, in the source's own versioned terms. It is logged, so it holds no secret.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Range(pub Value);
+
+/// A cursor's memory, in the source's own versioned terms. It is logged, so it holds no secret.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Position(pub Value);
+
+/// One task's share of a range. It is plain data, so the task may run anywhere.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Split {
+    /// What to read, in the source's own terms.
+    pub work: Value,
+    /// Its size next to the other splits of the range, in any unit.
+    pub weight: u64,
+    /// The [`Partition`] that its rows belong to.
+    pub partition: String,
+}
+
+/// The most that one range may hold.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Budget {
+    /// Everything there is, whatever limits the source's options set.
+    Unlimited,
+    /// No more than this, nor than the source's options allow.
+    Limited {
+        /// A bound on rows that the source keeps exactly.
+        rows: Option<u64>,
+        /// A bound on the input's size once decompressed, which the source may estimate.
+        bytes: u64,
+    },
+}
+
+/// Where a cursor stands.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Status {
+    /// A short summary of the position for progress reports. Its size does not depend on the history.
+    pub offset: Value,
+    /// The source's partitions, those that never had a record included.
+    pub partitions: Vec<Partition>,
+    /// How much of the input known so far has been planned, from 0 to 1, if the source can tell.
+    pub fraction: Option<f64>,
+    /// Whether the input has ended for good and all of it has been planned.
+    pub finished: bool,
+}
+
+impl Status {
+    /// Whether input exists that no range has taken yet.
+    pub fn has_backlog(&self) -> bool {
+        self.partitions.iter().any(|partition| partition.has_backlog)
+    }
+}
+
+/// A part of a source that moves at its own pace: a folder of files, or a partition of a topic.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Partition {
+    /// Its name, which stays the same across restarts.
+    pub name: String,
+    /// Whether it holds input that no range has taken yet.
+    pub has_backlog: bool,
+}
+
+/// What a task wants of a split.
+#[derive(Debug, Clone, Default)]
+pub struct Scan {
+    /// The columns to deliver, as rising indices into the source's schema. If it is empty, batches only count rows.
+    pub columns: Vec<usize>,
+    /// Those of `columns` that may come as `Dictionary(Int32, Utf8)` in place of `Utf8`, batch by batch, where that
+    /// is how they are stored.
+    pub dictionaries: Vec<usize>,
+    /// Where bad records go.
+    pub report: Report,
+}

@@ -1,0 +1,96 @@
+//! A handle on one folder of a storage.
+
+use std::fmt;
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use crate::{FileInfo, Lock, Result, Storage, Upload};
+
+/// A folder of a [`Storage`]. Its methods are the storage's, with names relative to the folder. Cheap to clone.
+#[derive(Debug, Clone)]
+pub struct Folder {
+    storage: Arc<dyn Storage>,
+    prefix: String,
+}
+
+impl Folder {
+    /// The root of `storage`.
+    pub fn new(storage: Arc<dyn Storage>) -> Self {
+        Self { storage, prefix: String::new() }
+    }
+
+    /// A folder inside this one. It comes to exist with its first file.
+    pub fn child(&self, name: &str) -> Self {
+        Self { storage: Arc::clone(&self.storage), prefix: self.path(name) }
+    }
+
+    /// See [`Storage::describe`].
+    pub fn describe(&self, name: &str) -> String {
+        self.storage.describe(&self.path(name))
+    }
+
+    /// See [`Storage::get`].
+    pub async fn get(&self, name: &str) -> Result<Bytes> {
+        self.storage.get(&self.path(name)).await
+    }
+
+    /// See [`Storage::get_range`].
+    pub async fn get_range(&self, name: &str, range: Range<u64>) -> Result<Bytes> {
+        self.storage.get_range(&self.path(name), range).await
+    }
+
+    /// See [`Storage::put`].
+    pub async fn put(&self, name: &str, contents: Bytes) -> Result<()> {
+        self.storage.put(&self.path(name), contents).await
+    }
+
+    /// See [`Storage::create`].
+    pub async fn create(&self, name: &str, contents: Bytes) -> Result<()> {
+        self.storage.create(&self.path(name), contents).await
+    }
+
+    /// See [`Storage::upload`].
+    pub async fn upload(&self, name: &str) -> Result<Box<dyn Upload>> {
+        self.storage.upload(&self.path(name)).await
+    }
+
+    /// See [`Storage::rename`].
+    pub async fn rename(&self, from: &str, to: &str) -> Result<()> {
+        self.storage.rename(&self.path(from), &self.path(to)).await
+    }
+
+    /// See [`Storage::delete`].
+    pub async fn delete(&self, name: &str) -> Result<()> {
+        self.storage.delete(&self.path(name)).await
+    }
+
+    /// See [`Storage::stat`].
+    pub async fn stat(&self, name: &str) -> Result<Option<FileInfo>> {
+        self.storage.stat(&self.path(name)).await
+    }
+
+    /// Every file in this folder, at any depth.
+    pub async fn list(&self) -> Result<Vec<FileInfo>> {
+        self.storage.list(&self.prefix).await
+    }
+
+    /// See [`Storage::lock`].
+    pub async fn lock(&self, name: &str) -> Result<Option<Lock>> {
+        self.storage.lock(&self.path(name)).await
+    }
+
+    fn path(&self, name: &str) -> String {
+        match (self.prefix.as_str(), name) {
+            ("", whole) | (whole, "") => whole.to_owned(),
+            (prefix, name) => format!("{prefix}/{name}"),
+        }
+    }
+}
+
+impl fmt::Display for Folder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.describe(""))
+    }
+}
