@@ -1,0 +1,5 @@
+//! Tests of the public interface.
+
+mod duration;
+mod instant;
+mod pattern;
