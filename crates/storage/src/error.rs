@@ -33,3 +33,15 @@ pub enum Error {
         cause: Box<dyn std::error::Error + Send + Sync>,
     },
 }
+
+impl Error {
+    /// Sorts a failure of the operating system to `action` the file at `place` into its kind.
+    pub fn from_io(action: &'static str, place: String, cause: std::io::Error) -> Self {
+        use std::io::ErrorKind::{NotFound, QuotaExceeded, StorageFull};
+        match cause.kind() {
+            NotFound => Self::NotFound(place),
+            StorageFull | QuotaExceeded => Self::Full(place),
+            _ => Self::Failed { action, place, cause: cause.into() },
+        }
+    }
+}

@@ -2,11 +2,13 @@
 
 use std::fmt;
 use std::ops::Range;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use bytes::Bytes;
 
-use crate::{FileInfo, Lock, Result, Storage, Upload};
+use crate::objects::Objects;
+use crate::{FileInfo, Filter, Lock, Result, Storage, Upload, location};
 
 /// A folder of a [`Storage`]. Its methods are the storage's, with names relative to the folder. Cheap to clone.
 #[derive(Debug, Clone)]
@@ -19,6 +21,23 @@ impl Folder {
     /// The root of `storage`.
     pub fn new(storage: Arc<dyn Storage>) -> Self {
         Self { storage, prefix: String::new() }
+    }
+
+    /// The folder at a path, or at a `file://`, `s3://`, `gs://` or `az://` URL with credentials from the environment.
+    /// It creates nothing and sends nothing. What follows a bucket's name is plain text, not percent-encoded.
+    pub fn open(location: &str) -> Result<Self> {
+        Self::open_with(location, &[])
+    }
+
+    /// Like [`open`](Self::open), with settings of an object store that override the environment's. Their keys are
+    /// those of the `object_store` crate, such as `aws_endpoint`.
+    pub fn open_with(location: &str, settings: &[(&str, &str)]) -> Result<Self> {
+        location::open(location, settings)
+    }
+
+    /// A new, empty folder in memory. Like an object store it has no locks.
+    pub fn memory() -> Self {
+        Self::new(Arc::new(Objects::memory()))
     }
 
     /// A folder inside this one. It comes to exist with its first file.
@@ -79,6 +98,21 @@ impl Folder {
     /// See [`Storage::lock`].
     pub async fn lock(&self, name: &str) -> Result<Option<Lock>> {
         self.storage.lock(&self.path(name)).await
+    }
+
+    /// See [`Storage::list_where`].
+    pub async fn list_where(&self, filter: Filter) -> Result<Vec<FileInfo>> {
+        self.storage.list_where(&self.prefix, filter).await
+    }
+
+    /// See [`Storage::local_path`].
+    pub fn local_path(&self, name: &str) -> Option<PathBuf> {
+        self.storage.local_path(&self.path(name))
+    }
+
+    /// See [`Storage::is_remote`].
+    pub fn is_remote(&self) -> bool {
+        self.storage.is_remote()
     }
 
     fn path(&self, name: &str) -> String {

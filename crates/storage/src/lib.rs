@@ -1,9 +1,15 @@
-//! Durable files, local or in an object store, and a faulty twin for tests.
+#![doc = include_str!("../README.md")]
 
 mod error;
+mod faulty;
 mod folder;
+pub mod kit;
+mod local;
+mod location;
+mod objects;
 mod storage;
 
 pub use error::{Error, Result};
+pub use faulty::Faulty;
 pub use folder::Folder;
-pub use storage::{FileInfo, Lock, Storage, Upload};
+pub use storage::{Entry, FileInfo, Filter, Lock, Storage, Upload};

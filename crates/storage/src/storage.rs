@@ -2,6 +2,8 @@
 
 use std::fmt::Debug;
 use std::ops::Range;
+use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use async_trait::async_trait;
@@ -47,6 +49,38 @@ pub trait Storage: Debug + Send + Sync {
     async fn lock(&self, _name: &str) -> Result<Option<Lock>> {
         Ok(None)
     }
+
+    /// The files of [`list`](Self::list) that `filter` accepts, and whose folders it accepts too. A storage with real
+    /// folders does not enter the others.
+    async fn list_where(&self, folder: &str, filter: Filter) -> Result<Vec<FileInfo>> {
+        let mut files = self.list(folder).await?;
+        files.retain(|FileInfo { name, .. }| {
+            name.match_indices('/').all(|(end, _)| filter(&name[..end], Entry::Folder)) && filter(name, Entry::File)
+        });
+        Ok(files)
+    }
+
+    /// Where `name` is on this machine, if a reader may open it directly.
+    fn local_path(&self, _name: &str) -> Option<PathBuf> {
+        None
+    }
+
+    /// Whether each call is a request over a network, which takes time and may cost money.
+    fn is_remote(&self) -> bool {
+        false
+    }
+}
+
+/// Decides on a path relative to the folder that is listed.
+pub type Filter = Arc<dyn Fn(&str, Entry) -> bool + Send + Sync>;
+
+/// What a path given to a [`Filter`] names.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Entry {
+    /// A file.
+    File,
+    /// A folder.
+    Folder,
 }
 
 /// A file being written piece by piece. It is whole and durable once `finish` returns.

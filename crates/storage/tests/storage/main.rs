@@ -1,0 +1,5 @@
+//! Tests of every storage.
+
+mod faulty;
+mod local;
+mod locations;
