@@ -1,1 +1,9 @@
-//! Spark SQL's functions, casts and ANSI arithmetic for DataFusion.
+#![doc = include_str!("../README.md")]
+
+mod clock;
+mod session;
+mod types;
+
+pub use clock::with_processing_time;
+pub use session::install;
+pub use types::{parse_ddl_type, spark_type, type_name, with_zone};

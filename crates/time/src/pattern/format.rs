@@ -83,7 +83,9 @@ fn offset(offset: i32, style: OffsetStyle, out: &mut String) {
         OffsetStyle::Hours => ("", 2, "", minutes != 0, false),
         OffsetStyle::Compact { seconds } => ("", 2, "", true, seconds),
         OffsetStyle::Colons { seconds } => ("", 2, ":", true, seconds),
-        OffsetStyle::Gmt { padded } => ("GMT", 1 + usize::from(padded), ":", padded || size % 3600 != 0, true),
+        OffsetStyle::Gmt { padded } => {
+            ("GMT", 1 + usize::from(padded), ":", padded || !size.is_multiple_of(3600), true)
+        }
     };
     out.push_str(prefix);
     out.push(if offset < 0 { '-' } else { '+' });
