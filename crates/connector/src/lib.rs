@@ -1,13 +1,17 @@
-//! Source and sink traits, options, the registry, and a test kit for connector authors.
+#![doc = include_str!("../README.md")]
 
+mod deliver;
 mod error;
+pub mod kit;
 mod options;
 mod registry;
 mod report;
 mod sink;
 mod source;
 mod units;
+pub mod versioned;
 
+pub use deliver::{Deliver, Staging};
 pub use error::{Error, Result};
 pub use options::Options;
 pub use registry::{Column, Connector, Registry, SinkDefinition, SourceDefinition};

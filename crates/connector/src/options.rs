@@ -49,7 +49,9 @@ impl Options {
                     Error::Invalid(format!("the option `{key}` has a `${{` with no `}}`. Write `$${{` for a plain one"))
                 })?;
                 let found = variable(name).ok_or_else(|| {
-                    Error::Invalid(format!("the option `{key}` reads the environment variable {name}, which is not set"))
+                    Error::Invalid(format!(
+                        "the option `{key}` reads the environment variable {name}, which is not set"
+                    ))
                 })?;
                 text.extend([before, &found]);
                 rest = after;
@@ -139,7 +141,9 @@ impl Options {
         let Some(unknown) = self.values.keys().find(|key| !self.known.contains(*key)) else { return Ok(()) };
         let cure = match nearest(unknown, &self.known) {
             Some(near) => format!("Did you mean `{near}`?"),
-            None => format!("The options here are {}", Vec::from_iter(self.known.iter().map(String::as_str)).join(", ")),
+            None => {
+                format!("The options here are {}", Vec::from_iter(self.known.iter().map(String::as_str)).join(", "))
+            }
         };
         Err(Error::Invalid(format!("unknown option `{unknown}`. {cure}")))
     }

@@ -28,8 +28,12 @@ pub enum OutputMode {
 
 impl OutputMode {
     /// Each mode with its name in a job.
-    pub const NAMES: [(&'static str, Self); 4] =
-        [("append", Self::Append), ("update", Self::Update), ("complete", Self::Complete), ("changelog", Self::Changelog)];
+    pub const NAMES: [(&'static str, Self); 4] = [
+        ("append", Self::Append),
+        ("update", Self::Update),
+        ("complete", Self::Complete),
+        ("changelog", Self::Changelog),
+    ];
 }
 
 impl fmt::Display for OutputMode {

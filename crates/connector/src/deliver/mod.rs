@@ -1,0 +1,137 @@
+//! Sinks that cannot stage: their rows wait in the checkpoint until the commit.
+
+mod segment;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use futures::lock::Mutex;
+use futures::{StreamExt, TryStreamExt, stream};
+use serde::{Deserialize, Serialize};
+
+use self::segment::{SegmentWriter, Segments};
+use crate::versioned::Versioned;
+use crate::{BatchStream, Commit, CommitId, Epoch, Error, OpenSink, Result, Sink, SinkContext, Writer};
+
+/// The file that says how far delivery has come. Without it, staged rows that were lost would pass for delivered.
+const RECEIPT: &str = "delivered.json";
+
+/// An output that shows rows as soon as it gets them. [`Staging`] makes it a [`Sink`].
+#[async_trait]
+pub trait Deliver: Send + Sync + 'static {
+    /// See [`Sink::describe`].
+    fn describe(&self) -> String;
+
+    /// Called once in each run of a query, before any delivery.
+    async fn open(&self, _context: &SinkContext) -> Result<()> {
+        Ok(())
+    }
+
+    /// Takes the rows of one committed epoch, in the order of its tasks. Epochs come in order, those without rows too.
+    ///
+    /// An epoch comes again, with the same rows, only after a failure or a crash during or just after this call. An
+    /// output that stores `(commit, epoch)` with the rows can recognise that, as the pair only rises.
+    async fn deliver(&self, commit: CommitId, epoch: Epoch, rows: BatchStream) -> Result<()>;
+}
+
+/// A sink that stages rows in [`SinkContext::scratch`], and hands them to a [`Deliver`] once they are committed.
+///
+/// A writer, and the reader behind a delivery, each hold about 4 MB and one batch in memory.
+pub struct Staging {
+    target: Arc<dyn Deliver>,
+}
+
+impl Staging {
+    /// Stages for `target`.
+    pub fn new(target: impl Deliver) -> Self {
+        Self { target: Arc::new(target) }
+    }
+}
+
+#[async_trait]
+impl Sink for Staging {
+    fn describe(&self) -> String {
+        self.target.describe()
+    }
+
+    async fn open(&self, context: SinkContext) -> Result<Arc<dyn OpenSink>> {
+        let receipt = read_receipt(&context).await?;
+        self.target.open(&context).await?;
+        Ok(Arc::new(OpenStaging { target: Arc::clone(&self.target), context, receipt: Mutex::new(receipt) }))
+    }
+}
+
+/// The last epoch delivered.
+#[derive(Clone, Copy, PartialEq, PartialOrd, Serialize, Deserialize)]
+struct Receipt {
+    commit: CommitId,
+    epoch: Epoch,
+}
+
+impl Versioned for Receipt {
+    const WHAT: &'static str = "record of delivery";
+    const VERSION: u64 = 1;
+}
+
+async fn read_receipt(context: &SinkContext) -> Result<Option<Receipt>> {
+    if context.is_fresh {
+        return Ok(None);
+    }
+    let bytes = match context.scratch.get(RECEIPT).await {
+        Err(rillway_storage::Error::NotFound(_)) => return Ok(None),
+        other => other?,
+    };
+    let json = serde_json::from_slice(&bytes).map_err(|cause| {
+        let place = context.scratch.describe(RECEIPT);
+        Error::Failed(format!("{place} is damaged ({cause}). Restore it from a backup, or use a new checkpoint"))
+    })?;
+    Receipt::from_json(&json).map(Some)
+}
+
+struct OpenStaging {
+    target: Arc<dyn Deliver>,
+    context: SinkContext,
+    /// Held throughout a publish, so that deliveries never overlap.
+    receipt: Mutex<Option<Receipt>>,
+}
+
+#[async_trait]
+impl OpenSink for OpenStaging {
+    async fn writer(&self, epoch: Epoch, task: usize) -> Result<Box<dyn Writer>> {
+        let stem = format!("{}-{epoch}-{task}", self.context.generation);
+        Ok(Box::new(SegmentWriter::new(self.context.scratch.clone(), stem)))
+    }
+
+    async fn publish(&self, commit: &Commit) -> Result<()> {
+        let scratch = &self.context.scratch;
+        let mut last = self.receipt.lock().await;
+        for staged in &commit.epochs {
+            let parts = staged.parts.iter().map(|part| Segments::from_json(&part.0)).collect::<Result<Vec<_>>>()?;
+            let segments: Vec<_> = parts.iter().flat_map(Segments::each).collect();
+            let receipt = Receipt { commit: commit.id, epoch: staged.epoch };
+            if *last < Some(receipt) {
+                let folder = scratch.clone();
+                let rows = stream::iter(segments.clone()).then(move |segment| segment.read(folder.clone()));
+                self.target.deliver(commit.id, staged.epoch, rows.try_flatten().boxed()).await?;
+                scratch.put(RECEIPT, receipt.to_json().to_string().into()).await?;
+                *last = Some(receipt);
+            }
+            for segment in segments {
+                scratch.delete(&segment.name).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn abort(&self) -> Result<()> {
+        for file in self.context.scratch.list().await? {
+            // The temporary name of an unfinished write is the real one after a dot.
+            let generation = file.name.trim_start_matches('.').split('-').next().and_then(|text| text.parse().ok());
+            let is_earlier = generation.is_some_and(|generation: u64| generation < self.context.generation.0);
+            if is_earlier || file.name.starts_with(&format!(".{RECEIPT}")) {
+                self.context.scratch.delete(&file.name).await?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,118 @@
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use async_trait::async_trait;
+use futures::TryStreamExt;
+use parking_lot::Mutex;
+use rillway_connector::kit::{self, commit, context, numbered, stage};
+use rillway_connector::*;
+use rillway_storage::{Faulty, Folder};
+
+type Delivery = (u64, u64, Vec<String>);
+
+#[derive(Clone, Default)]
+struct Recorder(Arc<Mutex<Vec<Delivery>>>);
+
+#[async_trait]
+impl Deliver for Recorder {
+    fn describe(&self) -> String {
+        "recorder".into()
+    }
+
+    async fn deliver(&self, commit: CommitId, epoch: Epoch, rows: BatchStream) -> Result<()> {
+        let batches: Vec<RecordBatch> = rows.try_collect().await?;
+        self.0.lock().push((commit.0, epoch.0, kit::rows(&batches)));
+        Ok(())
+    }
+}
+
+impl Recorder {
+    async fn run(&self, generation: u64, scratch: &Folder) -> Arc<dyn OpenSink> {
+        Staging::new(self.clone()).open(context("q", generation, scratch)).await.unwrap()
+    }
+
+    fn rows(&self) -> Vec<String> {
+        self.0.lock().iter().flat_map(|(_, _, rows)| rows.clone()).collect()
+    }
+}
+
+async fn names(folder: &Folder) -> Vec<String> {
+    folder.list().await.unwrap().into_iter().map(|file| file.name).collect()
+}
+
+#[tokio::test]
+async fn staging_keeps_the_contract() {
+    let recorder = Recorder::default();
+    kit::check_sink(&Staging::new(recorder.clone()), OutputMode::Append, async || recorder.rows()).await;
+}
+
+#[tokio::test]
+#[should_panic(expected = "the visible rows")]
+async fn the_kit_catches_a_sink_that_appends_where_it_should_replace() {
+    let recorder = Recorder::default();
+    kit::check_sink(&Staging::new(recorder.clone()), OutputMode::Complete, async || recorder.rows()).await;
+}
+
+#[tokio::test]
+async fn each_epoch_is_delivered_once_even_without_rows_and_nothing_stays_staged() {
+    let (recorder, scratch) = (Recorder::default(), Folder::memory());
+    let first = recorder.run(1, &scratch).await;
+    let rows = stage(&*first, 0, &[numbered(0..1), numbered(1..2)]).await.unwrap();
+    let both = commit(7, [rows, stage(&*first, 1, &[]).await.unwrap()]);
+    stage(&*first, 2, &[numbered(2..3)]).await.unwrap();
+    first.publish(&both).await.unwrap();
+    let second = recorder.run(2, &scratch).await;
+    second.publish(&both).await.unwrap();
+    second.abort().await.unwrap();
+    assert_eq!(*recorder.0.lock(), [(7, 0, vec!["0|n0".into(), "1|n1".into()]), (7, 1, vec![])]);
+    assert_eq!(names(&scratch).await, ["delivered.json"]);
+}
+
+#[tokio::test]
+async fn a_large_epoch_leaves_memory_before_it_ends_and_keeps_its_order() {
+    let (recorder, scratch) = (Recorder::default(), Folder::memory());
+    let sink = recorder.run(1, &scratch).await;
+    let mut writer = sink.writer(Epoch(0), 0).await.unwrap();
+    let batches = Vec::from_iter((0..6).map(|batch| numbered(batch * 50_000..(batch + 1) * 50_000)));
+    for batch in &batches {
+        writer.write(batch.clone()).await.unwrap();
+    }
+    assert!(!names(&scratch).await.is_empty());
+    let parts = Vec::from_iter(writer.finish().await.unwrap());
+    sink.publish(&commit(0, [StagedEpoch { epoch: Epoch(0), parts }])).await.unwrap();
+    assert!(recorder.rows() == kit::rows(&batches));
+}
+
+#[tokio::test]
+async fn damaged_or_missing_rows_are_an_error_that_names_the_file() {
+    let (recorder, scratch) = (Recorder::default(), Folder::memory());
+    let sink = recorder.run(1, &scratch).await;
+    let zero = commit(0, [stage(&*sink, 0, &[numbered(0..3)]).await.unwrap()]);
+    let name = names(&scratch).await.remove(0);
+    scratch.put(&name, "other bytes".into()).await.unwrap();
+    for fault in ["damaged", "missing"] {
+        let message = sink.publish(&zero).await.unwrap_err().to_string();
+        assert!(message.contains(&name) && message.contains(fault), "{message}");
+        scratch.delete(&name).await.unwrap();
+    }
+    assert!(recorder.rows().is_empty());
+}
+
+#[tokio::test]
+async fn a_crash_repeats_at_most_the_epoch_being_delivered() {
+    for (write, applied) in (1..=4).flat_map(|write| [(write, false), (write, true)]) {
+        let (recorder, scratch) = (Recorder::default(), Folder::memory());
+        let faulty = Faulty::new(scratch.clone());
+        let sink = recorder.run(1, &Folder::new(faulty.clone())).await;
+        let zero = stage(&*sink, 0, &[numbered(0..1)]).await.unwrap();
+        let both = commit(0, [zero, stage(&*sink, 1, &[numbered(1..2)]).await.unwrap()]);
+        faulty.crash_at(write, applied);
+        assert!(sink.publish(&both).await.is_err());
+        recorder.run(2, &scratch).await.publish(&both).await.unwrap();
+        let mut rows = recorder.rows();
+        assert_eq!(rows.len(), if write % 2 == 1 && !applied { 3 } else { 2 });
+        rows.dedup();
+        assert_eq!(rows, ["0|n0", "1|n1"]);
+        assert_eq!(names(&scratch).await, ["delivered.json"]);
+    }
+}
