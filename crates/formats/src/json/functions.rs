@@ -1,0 +1,65 @@
+//! Whole columns from and to JSON text, by Spark's rules.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, StringArray, make_array};
+use arrow::datatypes::{DataType, Field};
+use rillway_connector::{Error, Report, Result};
+use rillway_time::Zone;
+
+use super::JsonWriter;
+use super::token::{peek, skip_space};
+use super::value::{self, Context};
+use crate::values::{Column, Spelling, TimeSpelling, Values, sql_name};
+use crate::write::{Style, pack_rows};
+
+/// Spark's `from_json`: reads each text as a struct, array or map of type `ty`.
+///
+/// Keys match exactly, and unknown ones are ignored. A field of the wrong type is null. Broken text gives a struct of
+/// nulls, or a null array or map; null or blank text gives null.
+pub fn parse_column(texts: &StringArray, ty: &DataType, zone: &Zone) -> Result<ArrayRef> {
+    let mut column = Column::new(&Arc::new(Field::new("", ty.clone(), true)))
+        .map_err(|part| Error::Invalid(format!("JSON cannot be read as {}. Use STRING", sql_name(&part))))?;
+    let spelling = Spelling::plain(zone.clone());
+    let mut context = Context { spelling, is_permissive: true, report: Report::default(), scratch: Vec::new() };
+    for (row, text) in texts.iter().enumerate() {
+        let text = text.unwrap_or_default().as_bytes();
+        let at = skip_space(text, 0);
+        if at == text.len() {
+            column.push_null();
+        } else if !decode(text, at, &mut column, &mut context) {
+            column.truncate(row);
+            match &mut column.values {
+                Values::Struct { rows, columns, .. } if columns.iter().all(|column| column.field.is_nullable()) => {
+                    columns.iter_mut().for_each(Column::push_null);
+                    *rows += 1;
+                }
+                _ => column.push_null(),
+            }
+        }
+    }
+    Ok(column.finish()?)
+}
+
+/// As in Spark, whatever follows the value is ignored, and a lone object is an array of one struct.
+fn decode(text: &[u8], at: usize, column: &mut Column, context: &mut Context) -> bool {
+    match (&mut column.values, peek(text, at)) {
+        (_, b'n') => false,
+        (Values::List { offsets, items }, b'{') if matches!(items.values, Values::Struct { .. }) => {
+            value::decode_item(text, at, items, context).map(|_| offsets.push(items.len() as i32)).is_ok()
+        }
+        _ => value::decode_item(text, at, column, context).is_ok(),
+    }
+}
+
+/// Spark's `to_json`: null fields are left out, and instants are given to the millisecond in `zone`.
+pub fn format_column(values: &dyn Array, zone: &Zone) -> Result<StringArray> {
+    let style = Style::spark(TimeSpelling::iso(zone.clone()))?;
+    let (writer, nulls) = (JsonWriter::new(&make_array(values.to_data()), &style)?, values.logical_nulls());
+    let (offsets, data) = pack_rows(values.len(), |row, out| {
+        if nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row)) {
+            writer.write(row, out);
+        }
+    })?;
+    Ok(StringArray::try_new(offsets, data, nulls)?)
+}

@@ -1,0 +1,16 @@
+//! JSON in single columns: Spark's `from_json` and `to_json`, on the decoder and encoder of the `json` format.
+
+mod encode;
+mod fault;
+mod functions;
+mod keys;
+mod object;
+mod record;
+mod search;
+mod token;
+mod value;
+
+pub(crate) use encode::JsonWriter;
+pub use functions::{format_column, parse_column};
+pub(crate) use object::Object;
+pub(crate) use record::{JsonRecords, has_documents};

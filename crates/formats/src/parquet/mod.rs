@@ -1,0 +1,12 @@
+//! Parquet, from and to bytes that the caller moves.
+
+mod chunks;
+mod encode;
+mod file;
+mod scan;
+mod types;
+mod widen;
+
+pub(crate) use encode::{ParquetEncoder, ParquetSettings};
+pub use file::{ParquetFile, RowGroup};
+pub use scan::{ParquetBatches, ParquetScan};

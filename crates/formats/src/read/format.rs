@@ -1,0 +1,119 @@
+//! A format with its options for reading.
+
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use rillway_connector::{BadRecord, Error, Options, Result, Scan};
+
+use super::encoding::Encoding;
+use super::{Decoder, Preamble};
+use crate::Format;
+use crate::csv::CsvOptions;
+use crate::values::{Column, Spelling, find_name, parse_zone, sql_name};
+
+const DEFAULT_RECORD_BYTES: u64 = 64 << 20;
+/// Keeps a batch's strings within their 32-bit offsets.
+const MAX_RECORD_BYTES: u64 = 1 << 30;
+
+/// How to read records: a format, its options and the declared columns. Cheap to clone.
+///
+/// The columns are those stored in the records, without metadata columns, and a [`Scan`] indexes into them.
+#[derive(Debug, Clone)]
+pub struct ReadFormat(pub(super) Arc<Settings>);
+
+#[derive(Debug)]
+pub(super) struct Settings {
+    pub(super) format: Format,
+    pub(super) schema: SchemaRef,
+    pub(super) spelling: Spelling,
+    pub(super) encoding: Option<Encoding>,
+    pub(super) max_record_bytes: usize,
+    pub(super) rest_field: Option<usize>,
+    pub(super) csv: CsvOptions,
+}
+
+impl ReadFormat {
+    /// Takes the options that apply to `format`, and refuses columns that it cannot fill.
+    ///
+    /// With no columns declared, text has the one column `value`, JSON and CSV are refused, and Parquet's stay empty:
+    /// see [`ParquetFile::schema`](crate::ParquetFile::schema).
+    pub fn new(format: Format, options: &mut Options, schema: SchemaRef, time_zone: &str) -> Result<Self> {
+        let schema = match format {
+            Format::Text if schema.fields().is_empty() => {
+                Arc::new(Schema::new(vec![Field::new("value", DataType::Utf8, true)]))
+            }
+            _ => schema,
+        };
+        check_columns(format, &schema)?;
+        let spelling = match format {
+            Format::Json | Format::Csv => Spelling::from_options(options, time_zone)?,
+            Format::Text | Format::Parquet => Spelling::plain(parse_zone(time_zone)?),
+        };
+        let (encoding, limit) = match format {
+            Format::Parquet => (None, None),
+            _ => (options.choice("encoding", &Encoding::NAMES)?, options.bytes("max_record_bytes")?),
+        };
+        if limit > Some(MAX_RECORD_BYTES) {
+            return Err(Error::Invalid("the option `max_record_bytes` is too large. It must be at most '1 GB'".into()));
+        }
+        let rest_field = match format {
+            Format::Json => options.parsed("rest_column", "the name of a declared STRING column", |name| {
+                let (index, _) = find_name(schema.fields(), name)?;
+                (schema.field(index).data_type() == &DataType::Utf8).then_some(index)
+            })?,
+            _ => None,
+        };
+        let csv = if format == Format::Csv { CsvOptions::from_options(options)? } else { CsvOptions::default() };
+        let max_record_bytes = limit.unwrap_or(DEFAULT_RECORD_BYTES) as usize;
+        Ok(Self(Arc::new(Settings { format, schema, spelling, encoding, max_record_bytes, rest_field, csv })))
+    }
+
+    /// The format.
+    pub fn format(&self) -> Format {
+        self.0.format
+    }
+
+    /// The columns.
+    pub fn schema(&self) -> &SchemaRef {
+        &self.0.schema
+    }
+
+    /// Reads what comes before the first record from the first (decompressed) bytes of a JSON, CSV or text file.
+    ///
+    /// `None` asks for a longer `head`, and never comes when `is_whole` or once `head` has 1 MB. An error is a fault of
+    /// the whole file, which the caller passes to its report.
+    pub fn preamble(&self, name: &str, head: &[u8], is_whole: bool) -> Result<Option<Preamble>, BadRecord> {
+        Preamble::read(&self.0, name, head, is_whole)
+    }
+
+    /// Decodes messages, or a JSON, CSV or text input from its first byte. Errors call the input `name`.
+    pub fn decoder(&self, name: &str, scan: &Scan) -> Decoder {
+        Decoder::new(self, name, scan)
+    }
+
+    /// Decodes from byte `offset`, a record boundary at or after [`Preamble::bytes`], up to any later boundary.
+    ///
+    /// Unless `offset` is `preamble.bytes()`, see [`Decoder::wants_lines_before`].
+    pub fn decoder_at(&self, name: &str, scan: &Scan, preamble: &Preamble, offset: u64) -> Decoder {
+        let mut decoder = Decoder::new(self, name, scan);
+        decoder.start(preamble, offset);
+        decoder
+    }
+}
+
+fn check_columns(format: Format, schema: &Schema) -> Result<()> {
+    let (name, fields) = (format.name(), schema.fields());
+    let refusal = match format {
+        Format::Parquet => None,
+        Format::Text => (fields.len() != 1 || fields[0].data_type() != &DataType::Utf8)
+            .then(|| "the format 'text' has one STRING column. Declare (value STRING)".to_owned()),
+        _ if fields.is_empty() => Some(format!("the format '{name}' does not describe its columns. Declare them")),
+        _ => fields.iter().find_map(|field| {
+            let is_too_nested = format == Format::Csv && field.data_type().is_nested();
+            let part = if is_too_nested { field.data_type().clone() } else { Column::new(field).err()? };
+            let (column, ty) = (field.name(), sql_name(&part));
+            Some(format!("the format '{name}' cannot read {ty} for the column `{column}`. Declare it as STRING"))
+        }),
+    };
+    refusal.map_or(Ok(()), |refusal| Err(Error::Invalid(refusal)))
+}

@@ -1,0 +1,17 @@
+//! Reading the text formats: options, preambles, record boundaries and the push decoder.
+
+mod decoder;
+mod encoding;
+mod format;
+mod framer;
+mod preamble;
+mod rows;
+mod splitter;
+
+pub use decoder::Decoder;
+pub(crate) use encoding::BOM;
+pub use format::ReadFormat;
+pub(crate) use framer::{Framer, Framing};
+pub use preamble::Preamble;
+pub(crate) use rows::Problem;
+pub use splitter::{Boundary, Splitter};

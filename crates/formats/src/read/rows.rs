@@ -1,0 +1,125 @@
+//! Whole records into batches.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use arrow::array::{RecordBatch, RecordBatchOptions};
+use arrow::datatypes::{Schema, SchemaRef};
+use rillway_connector::{Report, Result, Scan};
+
+use super::format::Settings;
+use super::{Framing, Preamble};
+use crate::csv::{CsvRecords, Layout};
+use crate::json::JsonRecords;
+use crate::values::{Column, Values};
+use crate::{BATCH_ROWS, Format};
+
+/// Long records end a batch early, once they add up to this.
+const BATCH_BYTES: usize = 32 << 20;
+
+/// What is wrong with a record.
+pub(crate) struct Problem {
+    /// The offset in the record, which tells the line of one that has several.
+    pub(crate) at: usize,
+    pub(crate) column: Option<String>,
+    pub(crate) reason: String,
+}
+
+impl Problem {
+    #[cold]
+    pub(crate) fn at(at: usize, reason: impl Into<String>) -> Box<Self> {
+        Box::new(Self { at, column: None, reason: reason.into() })
+    }
+}
+
+enum Records {
+    Json(Box<JsonRecords>),
+    Csv(Box<CsvRecords>),
+    Text,
+}
+
+/// The batch being built, and those that wait to be taken.
+pub(super) struct Rows {
+    records: Records,
+    schema: SchemaRef,
+    columns: Vec<Column>,
+    report: Report,
+    len: usize,
+    bytes: usize,
+    pub(super) batches: VecDeque<RecordBatch>,
+}
+
+impl Rows {
+    pub(super) fn new(settings: &Settings, scan: &Scan) -> Self {
+        let (declared, spelling) = (settings.schema.fields(), &settings.spelling);
+        let wanted = Vec::from_iter(scan.columns.iter().map(|&index| declared[index].clone()));
+        let records = match settings.format {
+            Format::Json => Records::Json(
+                JsonRecords::new(declared, &scan.columns, settings.rest_field, spelling, &scan.report).into(),
+            ),
+            Format::Csv => {
+                let layout = Layout::positional(settings.csv.dialect(b','), declared.len());
+                Records::Csv(CsvRecords::new(declared, &scan.columns, &settings.csv, spelling, layout).into())
+            }
+            Format::Text | Format::Parquet => Records::Text,
+        };
+        Self {
+            records,
+            // `ReadFormat::new` has refused the types that have no column.
+            columns: wanted.iter().flat_map(Column::new).collect(),
+            schema: Arc::new(Schema::new(wanted)),
+            report: scan.report.clone(),
+            len: 0,
+            bytes: 0,
+            batches: VecDeque::new(),
+        }
+    }
+
+    pub(super) fn adopt(&mut self, preamble: &Preamble) {
+        match (&mut self.records, &preamble.layout) {
+            (Records::Json(json), _) => json.is_in_documents = matches!(preamble.framing, Framing::Documents { .. }),
+            (Records::Csv(csv), Some(layout)) => csv.set_layout(layout.clone()),
+            _ => {}
+        }
+    }
+
+    /// Decodes a record of valid UTF-8, and says whether it gave a row. A bad one leaves no trace in the columns.
+    #[inline]
+    pub(super) fn decode(&mut self, record: &[u8]) -> Result<bool, Box<Problem>> {
+        let decoded = match &mut self.records {
+            Records::Json(json) => json.decode(record, &mut self.columns, self.len).map(|()| true),
+            Records::Csv(csv) => csv.decode(record, &mut self.columns),
+            Records::Text => {
+                if let [Column { values: Values::String(bytes), .. }] = &mut self.columns[..] {
+                    bytes.push(record);
+                }
+                Ok(true)
+            }
+        };
+        match decoded {
+            Ok(true) => (self.len, self.bytes) = (self.len + 1, self.bytes + record.len()),
+            _ => self.columns.iter_mut().for_each(|column| column.truncate(self.len)),
+        }
+        decoded
+    }
+
+    #[inline]
+    pub(super) fn flush_if_full(&mut self) -> Result<()> {
+        if self.len < BATCH_ROWS && self.bytes < BATCH_BYTES { Ok(()) } else { self.flush() }
+    }
+
+    pub(super) fn flush(&mut self) -> Result<()> {
+        match &mut self.records {
+            Records::Json(json) => json.report_unknown_keys(&mut self.columns),
+            Records::Csv(csv) => csv.report_unknown_columns(&self.report, self.len),
+            Records::Text => {}
+        }
+        if self.len > 0 {
+            let arrays = self.columns.iter_mut().map(Column::finish).collect::<Result<_, _>>()?;
+            let options = RecordBatchOptions::new().with_row_count(Some(self.len));
+            self.batches.push_back(RecordBatch::try_new_with_options(self.schema.clone(), arrays, &options)?);
+            (self.len, self.bytes) = (0, 0);
+        }
+        Ok(())
+    }
+}
