@@ -1,1 +1,17 @@
-//! Job files and Spark's SQL dialect to a DataFusion logical plan.
+#![doc = include_str!("../README.md")]
+
+mod bind;
+mod catalog;
+mod error;
+mod job;
+mod limits;
+pub mod nodes;
+mod plans;
+mod rewrite;
+mod syntax;
+pub mod window;
+
+pub use catalog::{Catalog, StoredColumn};
+pub use error::{Error, Result};
+pub use job::{Insert, Job, Relation, Sink, Statement, View};
+pub use syntax::parse_job;

@@ -1,0 +1,307 @@
+//! Calls of scalar, aggregate and analytic functions.
+
+use arrow::datatypes::DataType;
+use datafusion::functions_aggregate::grouping::grouping_udaf;
+use datafusion::logical_expr::expr::{AggregateFunction, ScalarFunction, WindowFunction, WindowFunctionParams};
+use datafusion::logical_expr::planner::{PlannerResult, RawAggregateExpr, RawWindowExpr};
+use datafusion::logical_expr::{Expr, WindowFrame, WindowFunctionDefinition, cast, lit};
+use datafusion::sql::sqlparser::ast::{
+    self, DuplicateTreatment, FunctionArg, FunctionArgExpr, FunctionArgumentClause, FunctionArguments, NamedWindowExpr,
+    WindowSpec, WindowType,
+};
+
+use super::scope::Scope;
+use super::{generator, parts, single};
+use crate::error::{Error, Result, refuse, unknown};
+use crate::plans::{contains, same_name};
+use crate::window::{Kind, resolve};
+
+/// Functions whose first of three arguments is a bare unit, as in `timestampadd(HOUR, 1, ts)`.
+const TAKE_A_UNIT: [(&str, &str); 7] = [
+    ("timestampadd", "timestampadd"),
+    ("dateadd", "timestampadd"),
+    ("date_add", "timestampadd"),
+    ("timestampdiff", "timestampdiff"),
+    ("timediff", "timestampdiff"),
+    ("datediff", "timestampdiff"),
+    ("date_diff", "timestampdiff"),
+];
+
+/// The lower-case name of the function that `expr` calls, and the call.
+pub(super) fn call_of(expr: &ast::Expr) -> Option<(String, &ast::Function)> {
+    match expr {
+        ast::Expr::Nested(inner) => call_of(inner),
+        ast::Expr::Function(call) => Some((single(&call.name).ok()?.value.to_lowercase(), call)),
+        _ => None,
+    }
+}
+
+pub(super) fn plain(args: &[FunctionArg]) -> Result<Vec<&ast::Expr>> {
+    let each = args.iter().map(|arg| match arg {
+        FunctionArg::Unnamed(FunctionArgExpr::Expr(expr)) => Ok(expr),
+        other => refuse!("`{other}` cannot be an argument here. Give each value by its position"),
+    });
+    each.collect()
+}
+
+/// The arguments of a call that has nothing but arguments.
+pub(super) fn plain_arguments(call: &ast::Function) -> Result<Vec<&ast::Expr>> {
+    let list = argument_list(call)?;
+    check_not_aggregate(call, list)?;
+    plain(&list.args)
+}
+
+fn argument_list(call: &ast::Function) -> Result<&ast::FunctionArgumentList> {
+    match (&call.parameters, &call.args) {
+        (FunctionArguments::None, FunctionArguments::List(list)) => Ok(list),
+        _ => refuse!("{} takes one list of arguments", call.name),
+    }
+}
+
+fn check_not_aggregate(call: &ast::Function, list: &ast::FunctionArgumentList) -> Result<()> {
+    let modified = call.filter.is_some() || call.over.is_some() || call.null_treatment.is_some();
+    if modified || list.duplicate_treatment.is_some() || !list.clauses.is_empty() || !call.within_group.is_empty() {
+        refuse!("{}() is not an aggregate, so it takes no DISTINCT, FILTER, OVER, ORDER BY or IGNORE NULLS", call.name);
+    }
+    Ok(())
+}
+
+impl Scope<'_> {
+    pub(super) fn call(&mut self, call: &ast::Function) -> Result<Expr> {
+        let name = single(&call.name)?.value.to_lowercase();
+        let list = argument_list(call)?;
+        let state = self.binder.catalog.state();
+        let has_lambda = list
+            .args
+            .iter()
+            .any(|arg| matches!(arg, FunctionArg::Unnamed(FunctionArgExpr::Expr(ast::Expr::Lambda(_)))));
+        let is_scalar = state.scalar_functions().contains_key(&name);
+        let is_aggregate = state.aggregate_functions().contains_key(&name);
+        let is_analytic = state.window_functions().contains_key(&name);
+        if generator::NAMES.contains(&name.as_str()) {
+            refuse!("{name}() makes rows, so it must be a whole item of a select list, or follow LATERAL VIEW");
+        } else if name == "grouping" || name == "grouping_id" {
+            let args = self.input_arguments(&list.args)?;
+            return Ok(cast(
+                grouping_udaf().call(args),
+                if name == "grouping" { DataType::Int8 } else { DataType::Int64 },
+            ));
+        } else if let Some(over) = call.over.as_ref().filter(|_| is_aggregate || is_analytic) {
+            return self.analytic(&name, call, list, over);
+        } else if is_aggregate && !is_scalar {
+            let outer = std::mem::replace(&mut self.input_first, true);
+            let bound = self.aggregate(&name, call, list);
+            self.input_first = outer;
+            return bound;
+        } else if is_analytic && !is_scalar {
+            refuse!("{name}() needs an OVER clause");
+        }
+        if let Some(function) = state.higher_order_functions().get(&name).filter(|_| has_lambda || !is_scalar) {
+            return self.higher_order(function, &plain_arguments(call)?);
+        }
+        if let Some((_, target)) = TAKE_A_UNIT.iter().find(|(alias, _)| *alias == name)
+            && let [ast::Expr::Identifier(unit), first, second] = plain_arguments(call)?[..]
+        {
+            let args = vec![lit(unit.value.to_uppercase()), self.expr(first)?, self.expr(second)?];
+            return self.scalar(target, args);
+        }
+        if !is_scalar {
+            return self.conversion(&name, call);
+        }
+        check_not_aggregate(call, list)?;
+        let is_window = ["window", "session_window", "calendar_window"].contains(&name.as_str());
+        let args = if is_window { self.input_arguments(&list.args)? } else { self.arguments(&list.args)? };
+        let bound = self.scalar(&name, args)?;
+        if let Some((kind, args)) = Kind::of(&bound).filter(|_| is_window) {
+            resolve(kind, args, &self.schema, self.binder.catalog.time_zone())?;
+        }
+        Ok(bound)
+    }
+
+    pub(super) fn scalar(&self, name: &str, args: Vec<Expr>) -> Result<Expr> {
+        let Some(function) = self.binder.catalog.state().scalar_functions().get(name) else {
+            return Err(self.unknown_function(name));
+        };
+        self.checked(Expr::ScalarFunction(ScalarFunction::new_udf(function.clone(), args)))
+    }
+
+    /// Asking for the type finds wrong arguments now, while their place is known.
+    pub(super) fn checked(&self, call: Expr) -> Result<Expr> {
+        self.type_of(&call)?;
+        Ok(call)
+    }
+
+    /// A type's name is also a function that casts to it.
+    fn conversion(&mut self, name: &str, call: &ast::Function) -> Result<Expr> {
+        let Ok(data_type) = self.binder.data_type(name) else { return Err(self.unknown_function(name)) };
+        let [value] = plain_arguments(call)?[..] else { refuse!("{name}() takes one argument") };
+        Ok(cast(self.expr(value)?, data_type))
+    }
+
+    fn unknown_function(&self, name: &str) -> Error {
+        let state = self.binder.catalog.state();
+        let known = state.scalar_functions().keys().chain(state.higher_order_functions().keys());
+        let known = known.chain(state.aggregate_functions().keys()).chain(state.window_functions().keys());
+        unknown("function", name, known.map(String::as_str).chain(generator::NAMES))
+    }
+
+    fn arguments(&mut self, args: &[FunctionArg]) -> Result<Vec<Expr>> {
+        let mut bound = Vec::new();
+        for arg in args {
+            let starred = match arg {
+                FunctionArg::Unnamed(FunctionArgExpr::Wildcard) => self.star(&[])?,
+                FunctionArg::Unnamed(FunctionArgExpr::QualifiedWildcard(name)) => self.star(&parts(name))?,
+                other => {
+                    bound.extend(self.exprs(plain(std::slice::from_ref(other))?)?);
+                    continue;
+                }
+            };
+            bound.extend(starred.into_iter().map(|attribute| attribute.expr));
+        }
+        Ok(bound)
+    }
+
+    fn input_arguments(&mut self, args: &[FunctionArg]) -> Result<Vec<Expr>> {
+        let outer = std::mem::replace(&mut self.input_first, true);
+        let bound = self.arguments(args);
+        self.input_first = outer;
+        bound
+    }
+
+    /// What aggregate and analytic calls share.
+    fn parameters(
+        &mut self,
+        name: &str,
+        call: &ast::Function,
+        list: &ast::FunctionArgumentList,
+    ) -> Result<WindowFunctionParams> {
+        let distinct = list.duplicate_treatment == Some(DuplicateTreatment::Distinct);
+        let args = match &list.args[..] {
+            [FunctionArg::Unnamed(FunctionArgExpr::Wildcard)] if name == "count" && !distinct => vec![lit(1i64)],
+            [] if name == "count" => refuse!("count() needs an argument. Write count(*)"),
+            args => self.arguments(args)?,
+        };
+        let (mut order_by, mut null_treatment) = (self.sort_keys(&call.within_group)?, call.null_treatment);
+        for clause in &list.clauses {
+            match clause {
+                FunctionArgumentClause::OrderBy(keys) => order_by.extend(self.sort_keys(keys)?),
+                FunctionArgumentClause::IgnoreOrRespectNulls(treatment) => null_treatment = Some(*treatment),
+                other => refuse!("`{other}` is not supported in a call"),
+            }
+        }
+        let filter = call.filter.as_deref().map(|filter| {
+            let bound = self.row_expr(filter, "FILTER")?;
+            self.condition(bound, filter).map(Box::new)
+        });
+        let (filter, null_treatment) = (filter.transpose()?, null_treatment.map(Into::into));
+        let (partition_by, window_frame) = (Vec::new(), WindowFrame::new(None));
+        Ok(WindowFunctionParams { args, partition_by, order_by, window_frame, filter, null_treatment, distinct })
+    }
+
+    fn aggregate(&mut self, name: &str, call: &ast::Function, list: &ast::FunctionArgumentList) -> Result<Expr> {
+        let state = self.binder.catalog.state();
+        let func = state.aggregate_functions().get(name).ok_or_else(|| self.unknown_function(name))?.clone();
+        let WindowFunctionParams { mut args, order_by, filter, null_treatment, distinct, .. } =
+            self.parameters(name, call, list)?;
+        if args
+            .iter()
+            .any(|arg| contains(arg, |part| matches!(part, Expr::AggregateFunction(_) | Expr::WindowFunction(_))))
+        {
+            refuse!("{name}() cannot hold another aggregate. Compute the inner one in a subquery");
+        } else if !self.lambda_parameters.is_empty() && args.iter().any(|arg| arg.column_refs().is_empty()) {
+            refuse!("{name}() works on rows, not on a lambda's parameters. Use aggregate() for an array");
+        } else if null_treatment.is_some() && !func.supports_null_handling_clause() {
+            refuse!("{name}() takes neither IGNORE NULLS nor RESPECT NULLS");
+        }
+        if !call.within_group.is_empty() && func.supports_within_group_clause() {
+            args.splice(..0, order_by.iter().map(|key| key.expr.clone()));
+        }
+        let mut raw = RawAggregateExpr { func, args, distinct, filter, order_by, null_treatment };
+        for planner in state.expr_planners() {
+            match planner.plan_aggregate(raw)? {
+                PlannerResult::Planned(expr) => return self.checked(expr.unalias()),
+                PlannerResult::Original(original) => raw = original,
+            }
+        }
+        let RawAggregateExpr { func, args, distinct, filter, order_by, null_treatment } = raw;
+        let call = AggregateFunction::new_udf(func, args, distinct, filter, order_by, null_treatment);
+        self.checked(Expr::AggregateFunction(call))
+    }
+
+    fn analytic(
+        &mut self,
+        name: &str,
+        call: &ast::Function,
+        list: &ast::FunctionArgumentList,
+        over: &WindowType,
+    ) -> Result<Expr> {
+        let state = self.binder.catalog.state();
+        let func_def = match (state.window_functions().get(name), state.aggregate_functions().get(name)) {
+            (Some(function), _) => WindowFunctionDefinition::WindowUDF(function.clone()),
+            (None, Some(function)) => WindowFunctionDefinition::AggregateUDF(function.clone()),
+            (None, None) => return Err(self.unknown_function(name)),
+        };
+        let WindowFunctionParams { args, order_by, filter, null_treatment, distinct, .. } =
+            self.parameters(name, call, list)?;
+        if !order_by.is_empty() {
+            refuse!("with OVER, the order of {name}() belongs inside OVER (…)");
+        }
+        let spec = match over {
+            WindowType::WindowSpec(spec) if spec.window_name.is_none() => spec,
+            WindowType::WindowSpec(_) => refuse!("a named window cannot be extended. Write OVER name, or all of it"),
+            WindowType::NamedWindow(name) => self.named_window(name)?,
+        };
+        let (partition_by, mut order_by) = (self.exprs(&spec.partition_by)?, self.sort_keys(&spec.order_by)?);
+        const RANKS: [&str; 8] =
+            ["row_number", "rank", "dense_rank", "percent_rank", "cume_dist", "ntile", "lag", "lead"];
+        if order_by.is_empty() && RANKS.contains(&name) {
+            refuse!("{name}() needs an ORDER BY inside OVER (…)");
+        }
+        let window_frame = match spec.window_frame.clone() {
+            Some(frame) => WindowFrame::try_from(frame)?,
+            None => WindowFrame::new((!order_by.is_empty()).then_some(false)),
+        };
+        window_frame.regularize_order_bys(&mut order_by)?;
+        let mut raw =
+            RawWindowExpr { func_def, args, partition_by, order_by, window_frame, filter, null_treatment, distinct };
+        for planner in state.expr_planners() {
+            match planner.plan_window(raw)? {
+                PlannerResult::Planned(expr) => return self.checked(expr.unalias()),
+                PlannerResult::Original(original) => raw = original,
+            }
+        }
+        let RawWindowExpr { func_def, args, partition_by, order_by, window_frame, filter, null_treatment, distinct } =
+            raw;
+        let params =
+            WindowFunctionParams { args, partition_by, order_by, window_frame, filter, null_treatment, distinct };
+        let bound = Expr::from(WindowFunction { fun: func_def, params });
+        // DataFusion counts ranks in an unsigned type, which Spark lacks.
+        Ok(if self.type_of(&bound)? == DataType::UInt64 { cast(bound, DataType::Int32) } else { bound })
+    }
+}
+
+impl<'a> Scope<'a> {
+    fn named_window(&self, name: &ast::Ident) -> Result<&'a WindowSpec> {
+        let mut wanted = name;
+        for _ in 0..=self.named_windows.len() {
+            match self
+                .named_windows
+                .iter()
+                .find(|window| same_name(&window.0.value, &wanted.value))
+                .map(|window| &window.1)
+            {
+                Some(NamedWindowExpr::WindowSpec(spec)) if spec.window_name.is_none() => return Ok(spec),
+                Some(NamedWindowExpr::WindowSpec(_)) => refuse!("a named window cannot be extended. Write all of it"),
+                Some(NamedWindowExpr::NamedWindow(other)) => wanted = other,
+                None => {
+                    return Err(unknown(
+                        "window",
+                        &wanted.value,
+                        self.named_windows.iter().map(|window| window.0.value.as_str()),
+                    ));
+                }
+            }
+        }
+        refuse!("the window `{name}` is defined by itself")
+    }
+}

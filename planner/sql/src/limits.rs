@@ -1,0 +1,63 @@
+//! Bounds on the size of a job, which keep every recursion over it within the stack.
+
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::logical_expr::{Expr, LogicalPlan};
+
+use crate::error::{Result, refuse};
+
+pub(crate) const FILE_BYTES: usize = 4 << 20;
+/// Brackets and `CASE`s that are open at once.
+pub(crate) const NESTING: usize = 64;
+/// Operators, joins or unions in a row, which parse into a tree as deep as the row is long.
+pub(crate) const CHAIN_LENGTH: usize = 2_000;
+pub(crate) const EXPRESSION_DEPTH: usize = 200;
+pub(crate) const GROUPING_SETS: usize = 4_096;
+const EXPRESSION_NODES: usize = 200_000;
+const PLAN_DEPTH: usize = 400;
+const PLAN_NODES: usize = 10_000;
+
+/// Runs `work` with enough stack for the largest job that the limits allow, whichever thread calls.
+pub(crate) fn with_stack<T>(work: impl FnOnce() -> T) -> T {
+    stacker::maybe_grow(48 << 20, 64 << 20, work)
+}
+
+/// Views and CTEs are copied to where they are used, so a short text can make a huge plan.
+pub(crate) fn check_plan(plan: &LogicalPlan) -> Result<()> {
+    let mut pending = vec![(plan.clone(), 1)];
+    let mut nodes = 0;
+    while let Some((plan, depth)) = pending.pop() {
+        nodes += 1;
+        if depth > PLAN_DEPTH || nodes > PLAN_NODES {
+            refuse!(
+                "the query is too large: with its views and CTEs written out, it may have {PLAN_NODES} steps, \
+                 {PLAN_DEPTH} of them in a row. Split it into several jobs"
+            );
+        }
+        pending.extend(plan.inputs().into_iter().map(|input| (input.clone(), depth + 1)));
+        plan.apply_subqueries(|subquery| {
+            if let LogicalPlan::Subquery(subquery) = subquery {
+                pending.push((subquery.subquery.as_ref().clone(), depth + 1));
+            }
+            Ok(TreeNodeRecursion::Continue)
+        })?;
+    }
+    Ok(())
+}
+
+/// Aliases are copied to where they are used, so a short text can make a huge expression.
+pub(crate) fn check_expression(expr: &Expr) -> Result<()> {
+    let mut pending = vec![(expr, 1)];
+    let mut nodes = 0;
+    while let Some((expr, depth)) = pending.pop() {
+        nodes += 1;
+        // Casts that the planner adds make the tree deeper than its text.
+        if depth > 2 * EXPRESSION_DEPTH || nodes > EXPRESSION_NODES {
+            refuse!("the expression is too large with its aliases written out. Compute a part of it in a subquery");
+        }
+        expr.apply_children(|child| {
+            pending.push((child, depth + 1));
+            Ok(TreeNodeRecursion::Continue)
+        })?;
+    }
+    Ok(())
+}

@@ -1,0 +1,1 @@
+//! Tests of job files, the dialect and the plans that they give.
