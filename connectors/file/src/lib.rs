@@ -1,1 +1,56 @@
-//! Files in a directory or an object store, as a source, a table and an exactly-once sink.
+#![doc = include_str!("../README.md")]
+
+mod hive;
+mod sink;
+mod source;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use rillway_connector::{Connector, Error, Options, Result, Sink, SinkDefinition, Source, SourceDefinition};
+use rillway_storage::Folder;
+
+/// The connector `file`. By default its `path` is a URL, or a path from the working directory.
+#[derive(Debug, Clone, Default)]
+pub struct FileConnector {
+    root: Option<Folder>,
+}
+
+impl FileConnector {
+    /// A connector whose every `path` is inside `root`.
+    pub fn within(root: Folder) -> Self {
+        Self { root: Some(root) }
+    }
+
+    fn folder(&self, path: &str) -> Result<Folder> {
+        let Some(root) = &self.root else {
+            return Folder::open(path).map_err(|error| Error::Invalid(error.to_string()));
+        };
+        if path.contains("://") || path.split('/').any(|segment| segment == "..") {
+            return Err(Error::Invalid(format!(
+                "the option `path` must stay inside {root}. Write it without `..` or a scheme"
+            )));
+        }
+        Ok(root.child(&Vec::from_iter(path.split('/').filter(|segment| !matches!(*segment, "" | "."))).join("/")))
+    }
+}
+
+#[async_trait]
+impl Connector for FileConnector {
+    fn name(&self) -> &str {
+        "file"
+    }
+
+    async fn source(&self, definition: &SourceDefinition, options: &mut Options) -> Result<Arc<dyn Source>> {
+        Ok(Arc::new(source::FileSource::new(self, definition, options).await?))
+    }
+
+    async fn sink(&self, definition: &SinkDefinition, options: &mut Options) -> Result<Arc<dyn Sink>> {
+        Ok(Arc::new(sink::FileSink::new(self.folder(&options.required("path")?)?, definition, options)?))
+    }
+}
+
+/// Whether a path's last part marks it as no data, as `_SUCCESS` and `.a.tmp` do.
+fn is_hidden(path: &str) -> bool {
+    path.rsplit('/').next().is_some_and(|name| name.starts_with(['.', '_']))
+}

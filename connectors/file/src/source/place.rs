@@ -1,0 +1,98 @@
+//! What the option `path` names: a folder, one file, or a glob.
+
+use std::sync::Arc;
+
+use rillway_connector::{Error, Result};
+use rillway_formats::Format;
+use rillway_storage::{FileInfo, Filter, Folder};
+
+use super::glob::{Glob, SPECIAL};
+use crate::{FileConnector, is_hidden};
+
+pub(super) struct Place {
+    /// What the names of files are relative to. If it is a file itself, that file's name is empty.
+    pub(super) root: Folder,
+    /// The path without needless `./` and `/`. It identifies the input in a checkpoint.
+    pub(super) path: String,
+    /// Whether the root is a file, or is missing from an object store and named like one.
+    may_be_file: bool,
+    filter: Filter,
+}
+
+impl Place {
+    pub(super) async fn find(connector: &FileConnector, path: &str, is_table: bool) -> Result<Self> {
+        // A local name that exists is taken as it is, whatever characters it has.
+        let exists = || connector.folder(path).is_ok_and(|whole| whole.local_path("").is_some_and(|it| it.exists()));
+        let (base, pattern) = match path.find(SPECIAL).filter(|_| !exists()).map(|special| path[..special].rfind('/')) {
+            None => (path, ""),
+            Some(None) => (".", path),
+            Some(Some(slash)) => (&path[..slash.max(1)], &path[slash + 1..]),
+        };
+        let root = connector.folder(base)?;
+        let glob = Glob::new(pattern).ok_or_else(|| {
+            Error::Invalid(format!(
+                "'{pattern}' is no valid glob. Close each [ and {{ before the next /, or write [[] for a ["
+            ))
+        })?;
+        let filter: Filter = Arc::new(move |name, entry| !is_hidden(name) && glob.admits(name, entry));
+        let is_file = pattern.is_empty() && root.stat("").await?.is_some();
+        let could_appear = pattern.is_empty() && root.local_path("").is_none() && format_of(path).is_some();
+        let place = Self { root, path: tidy(path), may_be_file: is_file || could_appear, filter };
+        if place.is_missing() || (is_table && could_appear && !is_file && place.list().await?.is_empty()) {
+            return Err(Error::Invalid(place.absence()));
+        }
+        if place.root.local_path("").is_some_and(|local| !is_file && !local.is_dir()) {
+            return Err(Error::Invalid(format!(
+                "{} is neither a folder nor a plain file. Copy its data to one",
+                place.root
+            )));
+        }
+        Ok(place)
+    }
+
+    /// Whether the root is known not to exist. An object store cannot tell that from an empty folder.
+    pub(super) fn is_missing(&self) -> bool {
+        self.root.local_path("").is_some_and(|path| matches!(path.try_exists(), Ok(false)))
+    }
+
+    pub(super) fn absence(&self) -> String {
+        format!("{} does not exist. Create it, or correct the option `path`", self.root)
+    }
+
+    /// The format that the path's extension implies, unless it names a local folder.
+    pub(super) fn format(&self) -> Option<Format> {
+        format_of(&self.path).filter(|_| self.may_be_file || self.path.contains(SPECIAL))
+    }
+
+    pub(super) async fn list(&self) -> Result<Vec<FileInfo>> {
+        if self.may_be_file
+            && let Some(file) = self.root.stat("").await?
+        {
+            return Ok(vec![FileInfo { name: String::new(), ..file }]);
+        }
+        Ok(self.root.list_where(Arc::clone(&self.filter)).await?)
+    }
+}
+
+fn format_of(path: &str) -> Option<Format> {
+    let path = path.to_ascii_lowercase();
+    let plain = [".gz", ".zst"].iter().find_map(|suffix| path.strip_suffix(suffix)).unwrap_or(&path);
+    match plain.rsplit_once('.')?.1 {
+        "json" | "jsonl" | "ndjson" => Some(Format::Json),
+        "csv" | "tsv" => Some(Format::Csv),
+        "txt" | "log" => Some(Format::Text),
+        "parquet" => Some(Format::Parquet),
+        _ => None,
+    }
+}
+
+fn tidy(path: &str) -> String {
+    let (start, rest) = path.split_at(path.find("://").map_or(usize::from(path.starts_with('/')), |at| at + 3));
+    let tidy = [start, &Vec::from_iter(rest.split('/').filter(|level| !matches!(*level, "" | "."))).join("/")].concat();
+    if tidy.is_empty() { ".".into() } else { tidy }
+}
+
+/// The partition of a file: its folder.
+pub(super) fn partition_of(name: &str) -> &str {
+    name.rsplit_once('/').map_or(".", |(folder, _)| folder)
+}

@@ -1,0 +1,11 @@
+//! Tests of the file connector.
+
+mod backlog;
+mod faults;
+mod fixture;
+mod growth;
+mod paths;
+mod reading;
+mod s3;
+mod sink;
+mod vanishing;

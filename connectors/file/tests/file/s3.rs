@@ -1,0 +1,34 @@
+//! The source and the sink on an S3 server.
+
+use rillway_connector::OutputMode;
+use rillway_connector::kit::{self, numbered};
+use rillway_storage::Folder;
+
+use crate::fixture::*;
+use crate::sink::{sink, visible};
+
+fn bucket() -> Folder {
+    let endpoint = std::env::var("RILLWAY_TEST_S3").expect("RILLWAY_TEST_S3 holds an endpoint");
+    // With keys given, the client asks no metadata service for any.
+    let settings = [("aws_endpoint", &*endpoint), ("aws_access_key_id", "test"), ("aws_secret_access_key", "test")];
+    Folder::open_with(&format!("s3://rillway/{}", uuid::Uuid::new_v4()), &settings).unwrap()
+}
+
+#[tokio::test]
+#[ignore = "needs an S3 server"]
+async fn the_source_keeps_the_contract() {
+    let root = bucket();
+    root.put("in/a 100%.json", json(0..2).into()).await.unwrap();
+    root.put("in/b/c.json.gz", gzip(&json(2..3)).into()).await.unwrap();
+    kit::check_source(&*source(&root, &id_and_name(), &[]).await.unwrap(), &numbered(0..3)).await;
+}
+
+#[tokio::test]
+#[ignore = "needs an S3 server"]
+async fn the_sink_keeps_the_contract() {
+    for (mode, partition_by) in [(OutputMode::Append, "name"), (OutputMode::Complete, "")] {
+        let root = bucket();
+        let sink = sink(&root, mode, &[("format", "parquet"), ("partition_by", partition_by)]).await.unwrap();
+        kit::check_sink(&*sink, mode, async || visible(&root, "parquet").await).await;
+    }
+}
