@@ -225,7 +225,8 @@ impl Sniffer<'_> {
                 }
                 0 if !field.is_nullable() => format!("the header ({}) lacks this NOT NULL column. Add it", shown()),
                 0 if !self.options.allows_missing_columns => format!(
-                    "the header ({}) lacks this column. Correct its name, set allow_missing_columns = true to read nulls",
+                    "the header ({}) lacks this column. Correct its name, set allow_missing_columns = true to read \
+                     nulls",
                     shown()
                 ),
                 0 | 1 => continue,

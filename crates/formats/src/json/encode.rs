@@ -120,7 +120,7 @@ fn quote_tail(start: usize, out: &mut Vec<u8>) {
     }
 }
 
-fn write_string(text: &[u8], out: &mut Vec<u8>) {
+pub(super) fn write_string(text: &[u8], out: &mut Vec<u8>) {
     out.push(b'"');
     let mut start = 0;
     loop {

@@ -7,9 +7,9 @@ use arrow::datatypes::{DataType, Field};
 use rillway_connector::{Error, Report, Result};
 use rillway_time::Zone;
 
-use super::JsonWriter;
 use super::token::{peek, skip_space};
 use super::value::{self, Context};
+use super::{JsonWriter, respell};
 use crate::values::{Column, Spelling, TimeSpelling, Values, sql_name};
 use crate::write::{Style, pack_rows};
 
@@ -25,9 +25,13 @@ pub fn parse_column(texts: &StringArray, ty: &DataType, zone: &Zone) -> Result<A
     for (row, text) in texts.iter().enumerate() {
         let text = text.unwrap_or_default().as_bytes();
         let at = skip_space(text, 0);
+        let mut attempt = |text: &[u8]| {
+            column.truncate(row);
+            decode(text, at, &mut column, &mut context)
+        };
         if at == text.len() {
             column.push_null();
-        } else if !decode(text, at, &mut column, &mut context) {
+        } else if !attempt(text) && !respell::double_quoted(text).is_some_and(|text| attempt(&text)) {
             column.truncate(row);
             match &mut column.values {
                 Values::Struct { rows, columns, .. } if columns.iter().all(|column| column.field.is_nullable()) => {

@@ -2,8 +2,9 @@
 
 use std::collections::HashMap;
 
-/// How many spellings of keys are remembered from one object to the next.
+/// How many spellings of keys are remembered from one object to the next, and how many bytes of text.
 const MAX_REMEMBERED: usize = 4096;
+const MAX_REMEMBERED_BYTES: usize = 4 << 20;
 
 /// Stands for the place before an object's first key.
 pub(super) const START: usize = 0;
@@ -43,12 +44,13 @@ struct Guess {
 pub(super) struct Keys {
     pub(super) all: Vec<Key>,
     by_spelling: HashMap<Box<[u8]>, usize>,
+    bytes: usize,
 }
 
 impl Keys {
     pub(super) fn new() -> Self {
         let start = Key { target: Target::Unknown, count: 0, name: "".into(), guess: Guess::default() };
-        Self { all: vec![start], by_spelling: HashMap::new() }
+        Self { all: vec![start], by_spelling: HashMap::new(), bytes: 0 }
     }
 
     /// If the text at `at` is what followed `previous` last time: the key in it, and the offset after it.
@@ -68,6 +70,7 @@ impl Keys {
         let (mut block, len) = ([0; 16], text.len().min(16));
         block[..len].copy_from_slice(&text[..len]);
         (guess.word, guess.mask, guess.key) = (u128::from_le_bytes(block), u128::MAX >> (128 - 8 * len), key);
+        self.bytes += text.len().saturating_sub(guess.text.capacity());
         text.clone_into(&mut guess.text);
     }
 
@@ -76,6 +79,7 @@ impl Keys {
     }
 
     pub(super) fn add(&mut self, spelling: &[u8], name: &str, target: Target) -> usize {
+        self.bytes += spelling.len();
         self.by_spelling.insert(spelling.into(), self.all.len());
         self.all.push(Key { target, count: 0, name: name.into(), guess: Guess::default() });
         self.all.len() - 1
@@ -84,6 +88,6 @@ impl Keys {
     /// Whether keys keep changing, as when they hold data, so that it is time to start afresh.
     #[inline]
     pub(super) fn is_full(&self, declared: usize) -> bool {
-        self.all.len() > MAX_REMEMBERED + declared
+        self.all.len() > MAX_REMEMBERED + declared || self.bytes > MAX_REMEMBERED_BYTES
     }
 }

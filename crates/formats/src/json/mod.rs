@@ -6,6 +6,7 @@ mod functions;
 mod keys;
 mod object;
 mod record;
+mod respell;
 mod search;
 mod token;
 mod value;

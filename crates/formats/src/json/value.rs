@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use rillway_connector::Report;
 
 use super::fault::{Fault, Kind, Parsed};
+use super::respell;
 use super::token::{self, peek};
 use crate::values::number::{self, Excess};
 use crate::values::{Column, Spelling, Values, explain, show, sql_name};
@@ -52,6 +53,10 @@ fn decode_any(text: &[u8], at: usize, column: &mut Column, context: &mut Context
     let first = peek(text, at);
     match (&mut column.values, first) {
         (_, b'n') => token::literal(text, at, b"null").and_then(|end| null(at, column).map(|()| end)),
+        (Values::String(bytes), _) if context.is_permissive => {
+            token::skip_value(text, at)?;
+            respell::compact(text, at, &mut bytes.data, &mut context.scratch).inspect(|_| bytes.end_value())
+        }
         (Values::String(bytes), _) => token::skip_value(text, at).inspect(|&end| bytes.push(&text[at..end])),
         (_, b'"') => quoted(text, at, column, context),
         (Values::Boolean(values), b't' | b'f') => {

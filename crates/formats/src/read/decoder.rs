@@ -134,6 +134,7 @@ impl Decoder {
     pub fn has_partial_record(&self) -> bool {
         match &self.stage {
             Stage::Head(head) => head.last().is_some_and(|last| !matches!(last, b'\n' | b'\r')),
+            _ if self.framer.is_after_return() => false,
             _ => self.framer.has_partial_record() || !self.transcoder.remainder().is_empty(),
         }
     }

@@ -82,6 +82,11 @@ impl Framer {
         self.has_content
     }
 
+    /// Whether the open record is whole, and only an LF after its CR may still belong to it.
+    pub(super) fn is_after_return(&self) -> bool {
+        self.state == State::AfterReturn
+    }
+
     /// The byte that ends lines within a record.
     pub(super) fn newline(&self) -> u8 {
         match self.framing {

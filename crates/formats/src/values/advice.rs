@@ -81,13 +81,14 @@ pub(crate) fn explain(text: &[u8], ty: &DataType, spelling: &Spelling) -> String
     format!("'{shown}' {fault}")
 }
 
+/// `null_value` is suggested only for the usual marks: for `Total` it would turn a row of totals into data.
 fn last_resort(text: &[u8]) -> String {
-    let may_mean_null = text.len() <= 12 && !text.iter().any(|byte| byte.is_ascii_digit() && text[0] != b'#');
-    match may_mean_null && str::from_utf8(text).is_ok_and(|text| !text.chars().any(char::is_numeric) || text.is_ascii())
-    {
-        true => format!("If it stands for no value, set null_value = '{}'", show(text)),
-        false => "Correct the value, declare the column as STRING".into(),
+    const NULLS: [&str; 10] = ["na", "n/a", "n.a.", "null", "nil", "none", "nan", "missing", "unknown", "\\N"];
+    let is_mark = text.starts_with(b"#") || text.iter().all(|byte| b"-.?".contains(byte));
+    if is_mark || NULLS.iter().any(|word| word.as_bytes().eq_ignore_ascii_case(text)) {
+        return format!("If it stands for no value, set null_value = '{}'", show(text).replace('\\', "\\\\"));
     }
+    "Correct it, remove the line if it holds totals or units, name it in null_value if it means no value".into()
 }
 
 fn number_fault(text: &[u8], ty: &DataType, spelling: &Spelling) -> String {

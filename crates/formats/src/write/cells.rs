@@ -24,19 +24,19 @@ pub(crate) struct Style {
     time: TimeSpelling,
     /// The pattern of timestamps without a zone.
     local_format: Option<Pattern>,
-    has_java_floats: bool,
+    has_java_numbers: bool,
 }
 
 impl Style {
     pub(super) fn new(time: TimeSpelling) -> Self {
-        Self { local_format: time.timestamp_format.clone(), time, has_java_floats: false }
+        Self { local_format: time.timestamp_format.clone(), time, has_java_numbers: false }
     }
 
     /// The spellings of Spark's `to_json`.
     pub(crate) fn spark(mut time: TimeSpelling) -> Result<Self> {
         let compile = |text| Pattern::compile(text).map(Some).map_err(|error| Error::Invalid(error.to_string()));
         time.timestamp_format = compile("yyyy-MM-dd'T'HH:mm:ss.SSSXXX")?;
-        Ok(Self { time, local_format: compile("yyyy-MM-dd'T'HH:mm:ss.SSS")?, has_java_floats: true })
+        Ok(Self { time, local_format: compile("yyyy-MM-dd'T'HH:mm:ss.SSS")?, has_java_numbers: true })
     }
 }
 
@@ -59,7 +59,7 @@ pub(crate) enum Cells<'a> {
     Unsigned(ScalarBuffer<u64>),
     Float(ScalarBuffer<f32>, &'a Style),
     Double(ScalarBuffer<f64>, &'a Style),
-    Decimal(ScalarBuffer<i128>, i8),
+    Decimal(ScalarBuffer<i128>, i8, &'a Style),
     Date(ScalarBuffer<i32>),
     /// Microseconds, and whether they are instants.
     Timestamp(ScalarBuffer<i64>, bool),
@@ -91,7 +91,9 @@ impl<'a> Cells<'a> {
             ty if ty.is_integer() => Self::Signed(values::<Int64Type>(array)?),
             Float16 | Float32 => Self::Float(values::<Float32Type>(array)?, style),
             Float64 => Self::Double(values::<Float64Type>(array)?, style),
-            Decimal128(_, scale) => Self::Decimal(array.as_primitive::<Decimal128Type>().values().clone(), *scale),
+            Decimal128(_, scale) => {
+                Self::Decimal(array.as_primitive::<Decimal128Type>().values().clone(), *scale, style)
+            }
             Decimal32(..) | Decimal64(..) | Decimal256(..) => Self::Digits(strings(convert(array, &Utf8)?)),
             Date32 | Date64 => {
                 let days = values::<Date32Type>(array)?;
@@ -131,11 +133,14 @@ impl<'a> Cells<'a> {
             Self::Unsigned(values) => digits::number(values[row], out),
             Self::Float(values, _) if !values[row].is_finite() => return not_finite(values[row].into(), out),
             Self::Double(values, _) if !values[row].is_finite() => return not_finite(values[row], out),
-            Self::Float(values, style) if style.has_java_floats => digits::java_float(values[row], out),
-            Self::Double(values, style) if style.has_java_floats => digits::java_float(values[row], out),
+            Self::Float(values, style) if style.has_java_numbers => digits::java_float(values[row], out),
+            Self::Double(values, style) if style.has_java_numbers => digits::java_float(values[row], out),
             Self::Float(values, _) => digits::number(values[row], out),
             Self::Double(values, _) => digits::number(values[row], out),
-            Self::Decimal(values, scale) => digits::decimal(values[row], *scale, out),
+            Self::Decimal(values, scale, style) if style.has_java_numbers => {
+                digits::java_decimal(values[row], *scale, out)
+            }
+            Self::Decimal(values, scale, _) => digits::decimal(values[row], *scale, out),
             Self::Count(micros, unit) => {
                 // A fraction of the unit is written only where there is one, so nothing is lost.
                 let (mut value, mut scale) = (i128::from(micros[row]), *unit);

@@ -11,7 +11,7 @@ pub(super) fn number(value: impl ToLexical, out: &mut Vec<u8>) {
 }
 
 /// Appends a finite float as Java does: `100.0`, but `1.0E7` and `1.0E-4`.
-pub(super) fn java_float<T: Copy + Debug + LowerExp + Into<f64>>(value: T, out: &mut Vec<u8>) {
+pub(crate) fn java_float<T: Copy + Debug + LowerExp + Into<f64>>(value: T, out: &mut Vec<u8>) {
     let size = value.into().abs();
     let text = match format!("{value:e}").split_once('e') {
         Some((digits, exponent)) if size != 0.0 && !(1e-3..1e7).contains(&size) => {
@@ -39,6 +39,19 @@ pub(super) fn decimal(unscaled: i128, scale: i8, out: &mut Vec<u8>) {
     out.push(b'.');
     out.resize(out.len() + places - fraction.len(), b'0');
     out.extend_from_slice(fraction);
+}
+
+/// Appends a decimal as Java does, which gives one below a millionth an exponent: `1.200E-7`.
+pub(super) fn java_decimal(unscaled: i128, scale: i8, out: &mut Vec<u8>) {
+    let places = unscaled.unsigned_abs().checked_ilog10().unwrap_or(0) as i8;
+    match i16::from(places) - i16::from(scale) {
+        exponent @ ..-6 => {
+            decimal(unscaled, places, out);
+            out.push(b'E');
+            number(exponent, out);
+        }
+        _ => decimal(unscaled, scale, out),
+    }
 }
 
 /// Spark's literal for an interval of months or one of microseconds, and its older words for one that has both.

@@ -1,1 +1,12 @@
-//! Tests of the formats.
+//! The formats as their users meet them.
+
+mod compression;
+mod csv;
+mod fixture;
+mod functions;
+mod json;
+mod json_oracle;
+mod parquet;
+mod ranges;
+mod values;
+mod writing;
