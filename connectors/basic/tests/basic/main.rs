@@ -1,1 +1,8 @@
 //! Tests of the basic connectors.
+
+mod console;
+mod fixture;
+mod memory;
+mod noop;
+mod rate;
+mod socket;
