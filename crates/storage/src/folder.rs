@@ -87,7 +87,7 @@ impl Folder {
 
     /// See [`Storage::stat`].
     pub async fn stat(&self, name: &str) -> Result<Option<FileInfo>> {
-        self.storage.stat(&self.path(name)).await
+        Ok(self.storage.stat(&self.path(name)).await?.map(|file| FileInfo { name: name.to_owned(), ..file }))
     }
 
     /// Every file in this folder, at any depth.

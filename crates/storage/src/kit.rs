@@ -109,6 +109,7 @@ async fn listings(folder: &Folder) -> Result<()> {
     assert_eq!(inner.stat("b/c").await?.map(|file| file.size), Some(5));
     let kept = inner.list_where(Arc::new(|name, entry| entry == Entry::File && !name.starts_with('.'))).await?;
     assert_eq!(Vec::from_iter(kept.iter().map(|file| (file.name.as_str(), file.size))), [("d", 3)]);
+    assert_eq!(inner.stat("d").await?.as_ref(), kept.first(), "a listing and a look at one file disagree");
     Ok(())
 }
 

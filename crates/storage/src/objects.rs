@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -41,6 +42,13 @@ impl Objects {
         })
     }
 
+    fn info(&self, name: &str, meta: &ObjectMeta) -> FileInfo {
+        // HTTP gives one object's time in whole seconds. A listing may be finer, and the two must agree.
+        let fraction = if self.is_remote { meta.last_modified.timestamp_subsec_nanos() } else { 0 };
+        let modified = SystemTime::from(meta.last_modified) - Duration::from_nanos(fraction.into());
+        FileInfo { name: name.to_owned(), size: meta.size, modified }
+    }
+
     fn error(&self, action: &'static str, name: &str, cause: object_store::Error) -> Error {
         match cause {
             object_store::Error::NotFound { .. } => Error::NotFound(self.describe(name)),
@@ -54,10 +62,6 @@ impl std::fmt::Debug for Objects {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str(&self.base)
     }
-}
-
-fn info(name: String, meta: &ObjectMeta) -> FileInfo {
-    FileInfo { name, size: meta.size, modified: meta.last_modified.into() }
 }
 
 #[async_trait]
@@ -130,7 +134,7 @@ impl Storage for Objects {
             return Ok(None);
         }
         match self.store.head(&key).await {
-            Ok(meta) => Ok(Some(info(name.to_owned(), &meta))),
+            Ok(meta) => Ok(Some(self.info(name, &meta))),
             Err(object_store::Error::NotFound { .. }) => Ok(None),
             Err(cause) => Err(self.error("look at", name, cause)),
         }
@@ -141,7 +145,7 @@ impl Storage for Objects {
         let prefix = if key.is_root() { String::new() } else { format!("{key}/") };
         let files = self.store.list(Some(&key)).try_filter_map(|meta| {
             let name = meta.location.as_ref().strip_prefix(&prefix);
-            std::future::ready(Ok(name.map(|name| info(name.to_owned(), &meta))))
+            std::future::ready(Ok(name.map(|name| self.info(name, &meta))))
         });
         files.try_collect().await.map_err(|cause| self.error("list", folder, cause))
     }
