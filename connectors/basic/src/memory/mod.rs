@@ -30,7 +30,8 @@ impl MemoryConnector {
         self.tables.lock().get(&sink_name.to_lowercase())?.lock().snapshot()
     }
 
-    /// Adds rows to a source, before or while a job reads it. Columns match by name, and are cast to the declared types.
+    /// Adds rows to a source, before or while a job reads it. Columns match by name, and are cast to the declared
+    /// types.
     pub fn push(&self, source_name: &str, batch: RecordBatch) {
         self.feed(source_name).push(batch);
     }

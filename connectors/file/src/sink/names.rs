@@ -45,7 +45,8 @@ pub(super) fn staging(query: &str) -> String {
     format!(".staging/{query}")
 }
 
-/// The run that wrote a file of a staging folder. The temporary name of an unfinished write is the real one after a dot.
+/// The run that wrote a file of a staging folder. The temporary name of an unfinished write is the real one after a
+/// dot.
 pub(super) fn generation_of(name: &str) -> Option<Generation> {
     name.trim_start_matches('.').split('-').next()?.parse().ok().map(Generation)
 }

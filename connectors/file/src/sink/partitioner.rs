@@ -81,7 +81,8 @@ impl Partitioner {
             path.extend([&name, "/"]);
             if name.len() > MAX_NAME_BYTES || path.len() > MAX_PATH_BYTES {
                 return Err(Error::Failed(format!(
-                    "a value of `{key}` is too long for `partition_by`: a folder's name may have {MAX_NAME_BYTES} bytes, \
+                    "a value of `{key}` is too long for `partition_by`: a folder's name may have \
+                     {MAX_NAME_BYTES} bytes, \
                      and the folders together {MAX_PATH_BYTES}. Shorten it in the query"
                 )));
             }

@@ -7,7 +7,7 @@ use rillway_connector::Partition;
 use rillway_storage::FileInfo;
 use tokio::time::Instant;
 
-use super::logged::Ledger;
+use super::logged::{Ledger, Unit};
 use super::place::partition_of;
 use super::settings::{Order, Settings};
 
@@ -23,14 +23,15 @@ pub(super) struct Waiting {
     unchanged_since: Instant,
     /// Since when it has had something to take.
     waiting_since: Instant,
-    pub(super) hold: Hold,
+    hold: Until,
 }
 
+/// What a file is held back for.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Hold {
-    UntilSettled,
-    UntilQuiet,
-    UntilChanged,
+pub(super) enum Until {
+    Settled,
+    Quiet,
+    Changed,
 }
 
 impl Waiting {
@@ -46,11 +47,11 @@ impl Waiting {
     /// How long until it is worth a look if it does not change.
     fn delay(&self, settings: &Settings, is_frozen: bool) -> Duration {
         match self.hold {
-            Hold::UntilChanged => Duration::MAX,
+            Until::Changed => Duration::MAX,
             _ if is_frozen => Duration::ZERO,
-            Hold::UntilSettled if self.is_overdue(settings) => Duration::ZERO,
-            Hold::UntilSettled => settings.settle_time.saturating_sub(self.age()),
-            Hold::UntilQuiet => settings.quiet_time.saturating_sub(self.age()),
+            Until::Settled if self.is_overdue(settings) => Duration::ZERO,
+            Until::Settled => settings.settle_time.saturating_sub(self.age()),
+            Until::Quiet => settings.quiet_time.saturating_sub(self.age()),
         }
     }
 }
@@ -111,8 +112,8 @@ impl Backlog {
                 Some(waiting) if waiting.file == file => waiting,
                 before => {
                     let waiting_since =
-                        before.filter(|it| it.hold == Hold::UntilSettled).map_or(now, |it| it.waiting_since);
-                    Waiting { file, unchanged_since: now, waiting_since, hold: Hold::UntilSettled }
+                        before.filter(|it| it.hold == Until::Settled).map_or(now, |it| it.waiting_since);
+                    Waiting { file, unchanged_since: now, waiting_since, hold: Until::Settled }
                 }
             };
             if waiting.delay(settings, is_frozen).is_zero() {
@@ -150,7 +151,7 @@ impl Backlog {
     }
 
     /// Removes the first file of the queue, and keeps watching it if there is a `hold`.
-    pub(super) fn pop(&mut self, hold: Option<Hold>) {
+    pub(super) fn pop(&mut self, hold: Option<Until>) {
         let Some(waiting) = self.queue.pop_front() else { return };
         self.queued_bytes -= waiting.file.size;
         if let Some(count) = self.partitions.get_mut(partition_of(&waiting.file.name)) {
@@ -170,7 +171,7 @@ impl Backlog {
 
     pub(super) fn fraction(&self, ledger: &Ledger) -> f64 {
         let begun = self.queue.front().and_then(|first| ledger.files.get(&first.file.name));
-        let begun = begun.filter(|seen| seen.unit == super::logged::Unit::Bytes).map_or(0, |seen| seen.to);
+        let begun = begun.filter(|seen| seen.unit == Unit::Bytes).map_or(0, |seen| seen.to);
         1.0 - self.queued_bytes.saturating_sub(begun) as f64 / self.found_bytes.max(1) as f64
     }
 }

@@ -11,7 +11,7 @@ use rillway_connector::{Budget, Cursor, Error, Position, Range, Result, Status};
 use serde_json::json;
 use tokio::time::Instant;
 
-use super::backlog::{Backlog, Hold, Waiting, age};
+use super::backlog::{Backlog, Until, Waiting, age};
 use super::input::Input;
 use super::logged::{Ledger, Note, Piece, Plan, micros};
 use super::take::{Allowance, Outcome, Take};
@@ -117,7 +117,7 @@ impl FileCursor {
                 Some(Outcome::Piece { piece, has_more }) => {
                     left.bytes = left.bytes.saturating_sub(piece.weight);
                     left.rows = left.rows.map(|rows| rows.saturating_sub(piece.rows.unwrap_or(0)));
-                    let hold = (!piece.seen.complete).then_some(Hold::UntilQuiet);
+                    let hold = (!piece.seen.complete).then_some(Until::Quiet);
                     files.push(piece);
                     if has_more {
                         break;
@@ -128,8 +128,8 @@ impl FileCursor {
                     touched.extend(input.map(|input| input.info));
                     None
                 }
-                Some(Outcome::Incomplete) if waiting.age() < self.source.settings.quiet_time => Some(Hold::UntilQuiet),
-                Some(Outcome::Incomplete | Outcome::Ignored) => Some(Hold::UntilChanged),
+                Some(Outcome::Incomplete) => Some(Until::Quiet),
+                Some(Outcome::Ignored) => Some(Until::Changed),
                 None => None,
             });
         }

@@ -130,7 +130,7 @@ impl Input {
 
 async fn look(root: &Folder, local: Option<&File>, name: &str) -> Result<Option<FileInfo>> {
     let Some(file) = local else {
-        return Ok(root.stat(name).await?.map(|info| FileInfo { name: name.to_owned(), ..info }));
+        return Ok(root.stat(name).await?);
     };
     let info =
         file.metadata().and_then(|it| Ok(FileInfo { name: name.to_owned(), size: it.len(), modified: it.modified()? }));

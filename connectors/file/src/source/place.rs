@@ -68,7 +68,7 @@ impl Place {
         if self.may_be_file
             && let Some(file) = self.root.stat("").await?
         {
-            return Ok(vec![FileInfo { name: String::new(), ..file }]);
+            return Ok(vec![file]);
         }
         Ok(self.root.list_where(Arc::clone(&self.filter)).await?)
     }

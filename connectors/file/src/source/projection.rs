@@ -43,7 +43,8 @@ impl Projection {
                     place: place.to_owned(),
                     column: Some(field.name().clone()),
                     reason: format!(
-                        "its folder says '{}', which the column cannot hold. Rename the folder or declare the column as STRING",
+                        "its folder says '{}', which the column cannot hold. Rename the folder or declare the \
+                         column as STRING",
                         text.as_deref().unwrap_or("NULL")
                     ),
                     record: None,

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use rillway_connector::{BadRecord, Result};
+use rillway_connector::{BadRecord, Error, Result};
 use rillway_formats::{Compression, Preamble, ReadFormat};
 
 use super::chunks::Chunks;
@@ -17,6 +17,19 @@ pub(super) async fn is_intact(input: &Input, compression: Compression) -> Result
     // Skipping to a span beyond any file's end decompresses all of it.
     let mut nothing = Chunks::new(input, Some(compression), u64::MAX - 1..u64::MAX);
     Ok(if_sound(nothing.next(input, |_| ()).await)?.is_some())
+}
+
+/// Whether the first `end` bytes of a file that may grow are enough to tell how it is laid out, or that it is faulty.
+/// A lone `{`, or a title without its header, is not.
+pub(super) async fn shows_layout(input: &Input, format: &ReadFormat, end: u64) -> Result<bool> {
+    let (mut chunks, mut head) = (Chunks::new(input, None, 0..end), Vec::new());
+    while chunks.next(input, |bytes| head.extend_from_slice(bytes)).await?.is_some() {
+        if !matches!(format.preamble(&input.place, &head, false), Ok(None)) {
+            return Ok(true);
+        }
+    }
+    // The search for a header goes on past one that is good enough, and a short file should not wait for that.
+    Ok(matches!(format.preamble(&input.place, &head, true), Ok(Some(preamble)) if preamble.lines() > 0))
 }
 
 /// The end of the last whole line in `span`, whatever the encoding and the line ending, or else the span's start.
@@ -69,7 +82,7 @@ pub(super) struct Scanned {
 
 impl<'a> Records<'a> {
     /// Reads the preamble as if the file ended at `end`. A fault of the file is an
-    /// [`Error::BadRecord`](rillway_connector::Error::BadRecord) that is not yet reported.
+    /// [`Error::BadRecord`] that is not yet reported.
     pub(super) async fn open(
         input: &'a Input,
         format: &ReadFormat,
@@ -78,7 +91,11 @@ impl<'a> Records<'a> {
     ) -> Result<Self> {
         let (mut chunks, mut head) = (Chunks::new(input, compression, 0..end), Vec::new());
         loop {
-            let more = chunks.next(input, |bytes| head.extend_from_slice(bytes)).await?;
+            let more = match chunks.next(input, |bytes| head.extend_from_slice(bytes)).await {
+                // The records before a fault of the compression can still be counted and read.
+                Err(Error::BadRecord(_)) if !head.is_empty() => None,
+                other => other?,
+            };
             let is_whole = more.is_none() || chunks.offset() == end;
             if let Some(preamble) = format.preamble(&input.place, &head, is_whole)? {
                 return Ok(Self { input, compression, preamble });

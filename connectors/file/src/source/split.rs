@@ -54,7 +54,8 @@ fn grain(pieces: &[Piece], tasks: usize) -> u64 {
     if is_even { u64::MAX } else { (even / SPLITS_PER_TASK).max(MIN_SPLIT_BYTES) }
 }
 
-/// Where to cut a piece into about `parts` parts. A file that is gone, changed or faulty is left for its reader to report.
+/// Where to cut a piece into about `parts` parts. A file that is gone, changed or faulty is left for its reader to
+/// report.
 async fn cuts(source: &Shared, piece: &Piece, parts: u64, tasks: u64) -> Result<Vec<u64>> {
     let (from, to, mut cuts) = (piece.from, piece.seen.to, Vec::new());
     let Some(input) = Input::open(&source.place.root, &piece.name).await? else { return Ok(cuts) };

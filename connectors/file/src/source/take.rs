@@ -96,6 +96,7 @@ impl Take<'_> {
         };
         match found {
             Found::Extent(extent) => self.piece(extent).await,
+            Found::Nothing if self.is_final => Ok(Outcome::Ignored),
             Found::Nothing => Ok(Outcome::Incomplete),
             Found::Changed(how) if self.source.settings.on_change == OnChange::Ignore => {
                 tracing::warn!("{place} {how}. It is left out, as on_change = 'ignore'");
@@ -140,7 +141,8 @@ impl Take<'_> {
     async fn plain(&self, mut from: u64, unproven_since: Option<u64>) -> Result<Found> {
         let size = self.input.info.size;
         let end = if self.is_final { self.end } else { records::after_last_line(self.input, from..self.end).await? };
-        if end <= from {
+        let format = self.source.columns.stored_in(&self.input.info.name)?;
+        if end <= from || (from == 0 && !self.is_final && !records::shows_layout(self.input, &format, end).await?) {
             return Ok(Found::Nothing);
         }
         let Some(records) = self.records(None, end).await? else {

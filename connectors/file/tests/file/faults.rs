@@ -46,6 +46,19 @@ async fn a_bad_file_is_skipped_and_counted_once() {
 }
 
 #[tokio::test]
+async fn the_rows_before_the_cut_in_a_compressed_file_keep_the_budget() {
+    let (dir, packed) = (Dir::new(), gzip(&csv(0..3)));
+    dir.write_old("in/a", &packed[..packed.len() - 4], 1);
+    let source = dir.source(&[("format", "csv"), ("header", "true")]).await;
+    let (mut cursor, mut found) = (source.open(None).await.unwrap(), Vec::new());
+    let scan = scan(&*source, Report::new(OnError::Skip));
+    while let Some(range) = cursor.next(at_most(2)).await.unwrap() {
+        found.push(kit::rows(&kit::read(&*source, &range, 1, &scan).await.unwrap()));
+    }
+    assert_eq!((found, scan.report.take().skipped), (vec![rows(0..2), rows(2..3)], 1));
+}
+
+#[tokio::test]
 async fn a_corrected_record_is_read_without_repeating_those_before_it() {
     let dir = Dir::new();
     dir.write_old("in/a", json(0..2) + "oops\n" + &json(3..4), 1);

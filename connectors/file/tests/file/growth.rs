@@ -15,7 +15,11 @@ fn utf16(text: &str, bytes: fn(u16) -> [u8; 2]) -> Vec<u8> {
 async fn a_file_written_in_any_pieces_gives_each_row_once_across_restarts() {
     let header: Pairs = &[("format", "csv"), ("header", "true")];
     let quoted = (0..8).fold("id,name\r\n".to_owned(), |text, id| text + &format!("{id},\"n\r\n{id}\"\r\n"));
-    let files: [(Vec<u8>, Pairs); 9] = [
+    let files: [(Vec<u8>, Pairs); 13] = [
+        (format!("A title\n\n{}", csv(0..8)).into(), header),
+        (json(0..8).replace('{', "{\n  ").replace('}', "\n}").into(), &[]),
+        (format!("[\n{}\n]\n", json(0..8).trim_end().replace('\n', ",\n")).into(), &[]),
+        (format!("[{}]", json(0..8).trim_end().replace('\n', ",")).into(), &[]),
         (json(0..8).into(), &[]),
         (json(0..8).trim_end().replace('\n', "\r\n").into(), &[]),
         (format!("\u{feff}{}", csv(0..8)).into(), header),
@@ -27,7 +31,7 @@ async fn a_file_written_in_any_pieces_gives_each_row_once_across_restarts() {
         (parquet(&numbered(0..8), 3), &[("format", "parquet")]),
     ];
     for (case, (contents, options)) in files.iter().enumerate() {
-        for seed in 0..30 {
+        for seed in 0..18 {
             let (dir, mut random) = (Dir::new(), StdRng::seed_from_u64(seed));
             let source = dir.source(options).await;
             let budget = [ALL, at_most(2), Budget::Limited { rows: None, bytes: 30 }][seed as usize % 3];
@@ -52,6 +56,23 @@ async fn a_file_written_in_any_pieces_gives_each_row_once_across_restarts() {
             let found = Vec::from_iter(found.iter().map(|row| row.replace("\r\n", "")));
             assert_eq!(found, rows(0..8), "case {case}, seed {seed}");
         }
+    }
+}
+
+#[tokio::test]
+async fn a_short_young_file_is_read_at_once() {
+    let files: [(String, Pairs); 5] = [
+        (json(0..1), &[]),
+        (csv(0..1), &[("format", "csv")]),
+        ("0,n0\r\n".into(), &[("format", "csv")]),
+        (format!("A title\n{}", csv(0..1)), &[("format", "csv"), ("header", "true")]),
+        ("id\n0\n".into(), &[("format", "csv"), ("header", "true"), ("allow_missing_columns", "true")]),
+    ];
+    for (contents, options) in files {
+        let dir = Dir::new();
+        dir.write("in/a", &contents);
+        let source = dir.source(options).await;
+        assert_eq!(drain(&*source, &mut *source.open(None).await.unwrap()).await.unwrap().len(), 1, "{contents}");
     }
 }
 

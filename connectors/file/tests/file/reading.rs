@@ -24,11 +24,20 @@ async fn json_keeps_the_contract() {
 }
 
 #[tokio::test]
+async fn json_documents_and_arrays_keep_the_contract() {
+    let dir = Dir::new();
+    dir.write_old("in/a.json", json(0..3).replace('{', "{\n  ").replace('}', "\n}"), 1);
+    dir.write_old("in/b.json", format!("[\n{}\n]\n", json(3..6).trim_end().replace('\n', ",\n")), 2);
+    dir.write_old("in/c.json", format!("[{}]", json(6..9).trim_end().replace('\n', ",")), 3);
+    kit::check_source(&*dir.source(&[]).await, &numbered(0..9)).await;
+}
+
+#[tokio::test]
 async fn csv_keeps_the_contract_on_a_storage_without_local_files() {
     let root = Folder::memory();
     root.put("in/a.csv", format!("\u{feff}{}", csv(0..5).replace('\n', "\r\n")).into()).await.unwrap();
     root.put("in/b.csv", csv(0..0).into()).await.unwrap();
-    root.put("in/c.csv", gzip(&csv(5..9)).into()).await.unwrap();
+    root.put("in/c.csv", gzip(&format!("A title\n\n{}", csv(5..9))).into()).await.unwrap();
     root.put("in/d.csv", "name,id\nn9,9\n\"n10\",10".into()).await.unwrap();
     kit::check_source(&*source(&root, &id_and_name(), CSV).await.unwrap(), &numbered(0..11)).await;
 }

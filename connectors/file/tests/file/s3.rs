@@ -1,8 +1,8 @@
 //! The source and the sink on an S3 server.
 
-use rillway_connector::OutputMode;
 use rillway_connector::kit::{self, numbered};
-use rillway_storage::Folder;
+use rillway_connector::{Budget, OutputMode};
+use rillway_storage::{Faulty, Folder};
 
 use crate::fixture::*;
 use crate::sink::{sink, visible};
@@ -21,6 +21,23 @@ async fn the_source_keeps_the_contract() {
     root.put("in/a 100%.json", json(0..2).into()).await.unwrap();
     root.put("in/b/c.json.gz", gzip(&json(2..3)).into()).await.unwrap();
     kit::check_source(&*source(&root, &id_and_name(), &[]).await.unwrap(), &numbered(0..3)).await;
+}
+
+#[tokio::test]
+#[ignore = "needs an S3 server"]
+async fn a_small_object_costs_two_requests_to_plan_and_none_once_read() {
+    let faulty = Faulty::new(bucket());
+    let root = Folder::new(faulty.clone());
+    for id in 0..10 {
+        root.put(&format!("in/{id}"), json(id..id + 1).into()).await.unwrap();
+    }
+    let source = source(&root, &id_and_name(), &[]).await.unwrap();
+    let (mut cursor, before) = (source.open(None).await.unwrap(), faulty.reads());
+    let range = cursor.next(Budget::Unlimited).await.unwrap().unwrap();
+    assert!(cursor.next(Budget::Unlimited).await.unwrap().is_none());
+    assert_eq!(faulty.reads() - before, 20);
+    assert_eq!(read(&*source, &range).await.unwrap(), rows(0..10));
+    assert_eq!(faulty.reads() - before, 50);
 }
 
 #[tokio::test]
