@@ -82,8 +82,7 @@ impl Partitioner {
             if name.len() > MAX_NAME_BYTES || path.len() > MAX_PATH_BYTES {
                 return Err(Error::Failed(format!(
                     "a value of `{key}` is too long for `partition_by`: a folder's name may have \
-                     {MAX_NAME_BYTES} bytes, \
-                     and the folders together {MAX_PATH_BYTES}. Shorten it in the query"
+                     {MAX_NAME_BYTES} bytes, and the folders together {MAX_PATH_BYTES}. Shorten it in the query"
                 )));
             }
         }

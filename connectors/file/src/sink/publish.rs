@@ -43,8 +43,7 @@ impl Run {
                 if is_first_try && is_ours && (files.replaces || folder.stat(&target).await?.is_none()) {
                     return Err(Error::Failed(format!(
                         "{place} held committed rows of epoch {}, and was removed before it could be \
-                         published. Restore \
-                         it before running again, or those rows are lost",
+                         published. Restore it before running again, or those rows are lost",
                         files.epoch
                     )));
                 }
