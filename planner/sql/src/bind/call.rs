@@ -1,19 +1,14 @@
-//! Calls of scalar, aggregate and analytic functions.
+//! Finds the function that a call names, and binds its arguments.
 
 use arrow::datatypes::DataType;
 use datafusion::functions_aggregate::grouping::grouping_udaf;
-use datafusion::logical_expr::expr::{AggregateFunction, ScalarFunction, WindowFunction, WindowFunctionParams};
-use datafusion::logical_expr::planner::{PlannerResult, RawAggregateExpr, RawWindowExpr};
-use datafusion::logical_expr::{Expr, WindowFrame, WindowFunctionDefinition, cast, lit};
-use datafusion::sql::sqlparser::ast::{
-    self, DuplicateTreatment, FunctionArg, FunctionArgExpr, FunctionArgumentClause, FunctionArguments, NamedWindowExpr,
-    WindowSpec, WindowType,
-};
+use datafusion::logical_expr::expr::ScalarFunction;
+use datafusion::logical_expr::{Expr, cast, lit};
+use datafusion::sql::sqlparser::ast::{self, FunctionArg, FunctionArgExpr, FunctionArguments};
 
 use super::scope::Scope;
 use super::{generator, parts, single};
 use crate::error::{Error, Result, refuse, unknown};
-use crate::plans::{contains, same_name};
 use crate::window::{Kind, resolve};
 
 /// Functions whose first of three arguments is a bare unit, as in `timestampadd(HOUR, 1, ts)`.
@@ -138,14 +133,14 @@ impl Scope<'_> {
         Ok(cast(self.expr(value)?, data_type))
     }
 
-    fn unknown_function(&self, name: &str) -> Error {
+    pub(super) fn unknown_function(&self, name: &str) -> Error {
         let state = self.binder.catalog.state();
         let known = state.scalar_functions().keys().chain(state.higher_order_functions().keys());
         let known = known.chain(state.aggregate_functions().keys()).chain(state.window_functions().keys());
         unknown("function", name, known.map(String::as_str).chain(generator::NAMES))
     }
 
-    fn arguments(&mut self, args: &[FunctionArg]) -> Result<Vec<Expr>> {
+    pub(super) fn arguments(&mut self, args: &[FunctionArg]) -> Result<Vec<Expr>> {
         let mut bound = Vec::new();
         for arg in args {
             let starred = match arg {
@@ -166,142 +161,5 @@ impl Scope<'_> {
         let bound = self.arguments(args);
         self.input_first = outer;
         bound
-    }
-
-    /// What aggregate and analytic calls share.
-    fn parameters(
-        &mut self,
-        name: &str,
-        call: &ast::Function,
-        list: &ast::FunctionArgumentList,
-    ) -> Result<WindowFunctionParams> {
-        let distinct = list.duplicate_treatment == Some(DuplicateTreatment::Distinct);
-        let args = match &list.args[..] {
-            [FunctionArg::Unnamed(FunctionArgExpr::Wildcard)] if name == "count" && !distinct => vec![lit(1i64)],
-            [] if name == "count" => refuse!("count() needs an argument. Write count(*)"),
-            args => self.arguments(args)?,
-        };
-        let (mut order_by, mut null_treatment) = (self.sort_keys(&call.within_group)?, call.null_treatment);
-        for clause in &list.clauses {
-            match clause {
-                FunctionArgumentClause::OrderBy(keys) => order_by.extend(self.sort_keys(keys)?),
-                FunctionArgumentClause::IgnoreOrRespectNulls(treatment) => null_treatment = Some(*treatment),
-                other => refuse!("`{other}` is not supported in a call"),
-            }
-        }
-        let filter = call.filter.as_deref().map(|filter| {
-            let bound = self.row_expr(filter, "FILTER")?;
-            self.condition(bound, filter).map(Box::new)
-        });
-        let (filter, null_treatment) = (filter.transpose()?, null_treatment.map(Into::into));
-        let (partition_by, window_frame) = (Vec::new(), WindowFrame::new(None));
-        Ok(WindowFunctionParams { args, partition_by, order_by, window_frame, filter, null_treatment, distinct })
-    }
-
-    fn aggregate(&mut self, name: &str, call: &ast::Function, list: &ast::FunctionArgumentList) -> Result<Expr> {
-        let state = self.binder.catalog.state();
-        let func = state.aggregate_functions().get(name).ok_or_else(|| self.unknown_function(name))?.clone();
-        let WindowFunctionParams { mut args, order_by, filter, null_treatment, distinct, .. } =
-            self.parameters(name, call, list)?;
-        if args
-            .iter()
-            .any(|arg| contains(arg, |part| matches!(part, Expr::AggregateFunction(_) | Expr::WindowFunction(_))))
-        {
-            refuse!("{name}() cannot hold another aggregate. Compute the inner one in a subquery");
-        } else if !self.lambda_parameters.is_empty() && args.iter().any(|arg| arg.column_refs().is_empty()) {
-            refuse!("{name}() works on rows, not on a lambda's parameters. Use aggregate() for an array");
-        } else if null_treatment.is_some() && !func.supports_null_handling_clause() {
-            refuse!("{name}() takes neither IGNORE NULLS nor RESPECT NULLS");
-        }
-        if !call.within_group.is_empty() && func.supports_within_group_clause() {
-            args.splice(..0, order_by.iter().map(|key| key.expr.clone()));
-        }
-        let mut raw = RawAggregateExpr { func, args, distinct, filter, order_by, null_treatment };
-        for planner in state.expr_planners() {
-            match planner.plan_aggregate(raw)? {
-                PlannerResult::Planned(expr) => return self.checked(expr.unalias()),
-                PlannerResult::Original(original) => raw = original,
-            }
-        }
-        let RawAggregateExpr { func, args, distinct, filter, order_by, null_treatment } = raw;
-        let call = AggregateFunction::new_udf(func, args, distinct, filter, order_by, null_treatment);
-        self.checked(Expr::AggregateFunction(call))
-    }
-
-    fn analytic(
-        &mut self,
-        name: &str,
-        call: &ast::Function,
-        list: &ast::FunctionArgumentList,
-        over: &WindowType,
-    ) -> Result<Expr> {
-        let state = self.binder.catalog.state();
-        let func_def = match (state.window_functions().get(name), state.aggregate_functions().get(name)) {
-            (Some(function), _) => WindowFunctionDefinition::WindowUDF(function.clone()),
-            (None, Some(function)) => WindowFunctionDefinition::AggregateUDF(function.clone()),
-            (None, None) => return Err(self.unknown_function(name)),
-        };
-        let WindowFunctionParams { args, order_by, filter, null_treatment, distinct, .. } =
-            self.parameters(name, call, list)?;
-        if !order_by.is_empty() {
-            refuse!("with OVER, the order of {name}() belongs inside OVER (…)");
-        }
-        let spec = match over {
-            WindowType::WindowSpec(spec) if spec.window_name.is_none() => spec,
-            WindowType::WindowSpec(_) => refuse!("a named window cannot be extended. Write OVER name, or all of it"),
-            WindowType::NamedWindow(name) => self.named_window(name)?,
-        };
-        let (partition_by, mut order_by) = (self.exprs(&spec.partition_by)?, self.sort_keys(&spec.order_by)?);
-        const RANKS: [&str; 8] =
-            ["row_number", "rank", "dense_rank", "percent_rank", "cume_dist", "ntile", "lag", "lead"];
-        if order_by.is_empty() && RANKS.contains(&name) {
-            refuse!("{name}() needs an ORDER BY inside OVER (…)");
-        }
-        let window_frame = match spec.window_frame.clone() {
-            Some(frame) => WindowFrame::try_from(frame)?,
-            None => WindowFrame::new((!order_by.is_empty()).then_some(false)),
-        };
-        window_frame.regularize_order_bys(&mut order_by)?;
-        let mut raw =
-            RawWindowExpr { func_def, args, partition_by, order_by, window_frame, filter, null_treatment, distinct };
-        for planner in state.expr_planners() {
-            match planner.plan_window(raw)? {
-                PlannerResult::Planned(expr) => return self.checked(expr.unalias()),
-                PlannerResult::Original(original) => raw = original,
-            }
-        }
-        let RawWindowExpr { func_def, args, partition_by, order_by, window_frame, filter, null_treatment, distinct } =
-            raw;
-        let params =
-            WindowFunctionParams { args, partition_by, order_by, window_frame, filter, null_treatment, distinct };
-        let bound = Expr::from(WindowFunction { fun: func_def, params });
-        // DataFusion counts ranks in an unsigned type, which Spark lacks.
-        Ok(if self.type_of(&bound)? == DataType::UInt64 { cast(bound, DataType::Int32) } else { bound })
-    }
-}
-
-impl<'a> Scope<'a> {
-    fn named_window(&self, name: &ast::Ident) -> Result<&'a WindowSpec> {
-        let mut wanted = name;
-        for _ in 0..=self.named_windows.len() {
-            match self
-                .named_windows
-                .iter()
-                .find(|window| same_name(&window.0.value, &wanted.value))
-                .map(|window| &window.1)
-            {
-                Some(NamedWindowExpr::WindowSpec(spec)) if spec.window_name.is_none() => return Ok(spec),
-                Some(NamedWindowExpr::WindowSpec(_)) => refuse!("a named window cannot be extended. Write all of it"),
-                Some(NamedWindowExpr::NamedWindow(other)) => wanted = other,
-                None => {
-                    return Err(unknown(
-                        "window",
-                        &wanted.value,
-                        self.named_windows.iter().map(|window| window.0.value.as_str()),
-                    ));
-                }
-            }
-        }
-        refuse!("the window `{name}` is defined by itself")
     }
 }

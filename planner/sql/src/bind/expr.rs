@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::DataType;
 use datafusion::common::{ScalarValue, Spans};
-use datafusion::logical_expr::expr::{Between, Case, Exists, InSubquery, Like, Sort};
+use datafusion::logical_expr::expr::{Between, Case, Exists, InSubquery, Sort};
 use datafusion::logical_expr::planner::{PlannerResult, RawBinaryExpr};
 use datafusion::logical_expr::{Expr, Operator, Subquery, binary_expr, cast, lit, try_cast};
 use datafusion::sql::sqlparser::ast::{
@@ -12,7 +12,6 @@ use datafusion::sql::sqlparser::ast::{
 };
 use rillway_functions::type_name;
 
-use super::call::{call_of, plain_arguments};
 use super::naming::own_name;
 use super::scope::Scope;
 use super::{literal, parts};
@@ -63,7 +62,7 @@ impl Scope<'_> {
         exprs.into_iter().map(|expr| self.expr(expr)).collect()
     }
 
-    fn boxed(&mut self, expr: &ast::Expr) -> Result<Box<Expr>> {
+    pub(super) fn boxed(&mut self, expr: &ast::Expr) -> Result<Box<Expr>> {
         self.expr(expr).map(Box::new)
     }
 
@@ -227,44 +226,6 @@ impl Scope<'_> {
         Ok(Expr::Case(case))
     }
 
-    fn in_list(&mut self, expr: &ast::Expr, list: &[ast::Expr], negated: bool) -> Result<Expr> {
-        let ast::Expr::Tuple(left) = expr else { return Ok(self.expr(expr)?.in_list(self.exprs(list)?, negated)) };
-        let left = self.exprs(left)?;
-        let mut rows = Vec::new();
-        for row in list {
-            let right = match row {
-                ast::Expr::Tuple(values) if values.len() == left.len() => self.exprs(values)?,
-                _ => refuse!("each item of this IN must be {} values in parentheses", left.len()),
-            };
-            // Spark compares these as structs, in which null equals null.
-            let pairs = left.iter().zip(right).map(|(a, b)| self.binary(a.clone(), BinaryOperator::Spaceship, b));
-            rows.extend(balanced(pairs.collect::<Result<_>>()?, Expr::and));
-        }
-        let any = balanced(rows, Expr::or).unwrap_or(lit(false));
-        Ok(if negated { Expr::Not(Box::new(any)) } else { any })
-    }
-
-    fn like(
-        &mut self,
-        negated: bool,
-        expr: &ast::Expr,
-        pattern: &ast::Expr,
-        escape: &Option<ValueWithSpan>,
-        ignore_case: bool,
-    ) -> Result<Expr> {
-        let (patterns, combine): (_, fn(Expr, Expr) -> Expr) = match call_of(pattern) {
-            Some((name, call)) if name == "any" || name == "some" => (plain_arguments(call)?, Expr::or),
-            Some((name, call)) if name == "all" => (plain_arguments(call)?, Expr::and),
-            _ => (vec![pattern], Expr::and),
-        };
-        let escape =
-            escape.as_ref().map(|escape| text(escape)?.parse().map_err(|_| Error::new("ESCAPE takes one character")));
-        let (escape, value) = (escape.transpose()?, self.boxed(expr)?);
-        let test = |pattern| Expr::Like(Like::new(negated, value.clone(), Box::new(pattern), escape, ignore_case));
-        balanced(self.exprs(patterns)?.into_iter().map(test).collect(), combine)
-            .ok_or_else(|| Error::new("LIKE needs at least one pattern"))
-    }
-
     fn path(&mut self, root: &ast::Expr, mut chain: &[AccessExpr]) -> Result<Expr> {
         if self.depth + chain.len() > EXPRESSION_DEPTH {
             refuse!("a path may have at most {EXPRESSION_DEPTH} steps");
@@ -339,7 +300,7 @@ pub(super) fn sort_key(expr: Expr, options: ast::OrderByOptions) -> Sort {
     Sort::new(expr, ascending, options.nulls_first.unwrap_or(ascending))
 }
 
-fn text(value: &ValueWithSpan) -> Result<&str> {
+pub(super) fn text(value: &ValueWithSpan) -> Result<&str> {
     match &value.value {
         Value::SingleQuotedString(text) => Ok(text),
         _ => refuse!("expected a string in quotes"),

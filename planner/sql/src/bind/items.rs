@@ -15,7 +15,7 @@ use super::naming::output_name;
 use super::scope::Scope;
 use super::{Attribute, Table, parts};
 use crate::error::{Error, Result, refuse, unknown};
-use crate::plans::{columns, contains, project, replace, same_name};
+use crate::plans::{column, columns, contains, project, replace, same_name};
 use crate::window::Kind;
 
 #[derive(Default)]
@@ -76,8 +76,9 @@ impl SelectList {
             && bound.is_volatile()
             && !contains(&bound, |part| matches!(part, Expr::WindowFunction(_)))
         {
-            let (column_name, column) = scope.defer(&name, &bound)?;
-            self.deferred.push((column_name, std::mem::replace(&mut bound, column)));
+            let reserved = scope.reserve(&name, scope.type_of(&bound)?)?;
+            let computed = std::mem::replace(&mut bound, column(&reserved));
+            self.deferred.push((reserved, computed));
         }
         Ok(vec![Attribute::new(None, name, bound)])
     }
@@ -139,6 +140,7 @@ impl SelectList {
         let outputs = columns(plan.schema());
         let selected = |part: &Expr| match self.items.iter().position(|item| item.expr == *part) {
             None if matches!(part, Expr::Column(_)) => refuse!("with DISTINCT, ORDER BY can use only what is selected"),
+            Some(_) if part.as_literal().is_some() => Ok(None),
             position => Ok(position.map(|position| outputs[position].clone())),
         };
         let keys =

@@ -3,16 +3,18 @@
 //! DataFusion's own SQL planner ties a name in a query to a name in a plan. Spark's names ignore case, may repeat
 //! and may stand for expressions, so the binder keeps them apart, in [`Attribute`]s.
 
-mod aggregate;
+mod aggregate_call;
 mod call;
 mod declared;
 mod expr;
 mod from;
 mod generator;
+mod grouping;
 mod items;
 mod join;
 mod lambda;
 mod literal;
+mod matching;
 mod naming;
 mod query;
 mod scope;

@@ -14,7 +14,7 @@ use rillway_functions::type_name;
 use super::{Attribute, Binder, Rows};
 use crate::error::{Result, refuse, unknown};
 use crate::limits::check_expression;
-use crate::plans::{column, fresh_column, replace, same_name};
+use crate::plans::{fresh_column, replace, same_name};
 
 /// The names that the expressions of one clause can use, in the order that they are tried.
 pub(super) struct Scope<'a> {
@@ -86,6 +86,9 @@ impl<'a> Scope<'a> {
                 Expr::LambdaVariable(LambdaVariable::new(field.name().clone(), Some(field.clone()))),
                 rest,
             )));
+        }
+        if let Some(found) = qualified(self.attributes, parts)? {
+            return Ok(Some(found));
         }
         let (window, aliases) = (self.window.as_slice(), self.aliases.as_slice());
         let order = match (self.input_first, self.aliases_first) {
@@ -208,24 +211,22 @@ impl<'a> Scope<'a> {
         let attribute = |name: &String| Ok(Attribute::new(None, name.clone(), self.exact_field(expr.clone(), name)?));
         fields.iter().map(|field| attribute(field.name())).collect()
     }
-
-    /// Stands for `expr` with a column that the caller has to compute.
-    pub(super) fn defer(&mut self, name: &str, expr: &Expr) -> Result<(String, Expr)> {
-        let name = self.reserve(name, self.type_of(expr)?)?;
-        Ok((name.clone(), column(name)))
-    }
 }
 
 /// As in Spark, `a.b` is the column `b` of the table `a` before it is the field `b` of the column `a`.
 pub(super) fn lookup<'a>(attributes: &[Attribute], parts: &'a [Ident]) -> Result<Option<(Expr, &'a [Ident])>> {
-    let called = |name: &'a Ident| attributes.iter().filter(move |attribute| same_name(&attribute.name, &name.value));
-    if let [table, name, fields @ ..] = parts
-        && let Some(expr) = only(called(name).filter(|attribute| attribute.belongs_to(&table.value)))?
-    {
-        return Ok(Some((expr, fields)));
+    if let Some(found) = qualified(attributes, parts)? {
+        return Ok(Some(found));
     }
     let [name, fields @ ..] = parts else { return Ok(None) };
-    Ok(only(called(name).filter(|attribute| !attribute.hidden))?.map(|expr| (expr, fields)))
+    let found = attributes.iter().filter(|own| !own.hidden && same_name(&own.name, &name.value));
+    Ok(only(found)?.map(|expr| (expr, fields)))
+}
+
+fn qualified<'a>(attributes: &[Attribute], parts: &'a [Ident]) -> Result<Option<(Expr, &'a [Ident])>> {
+    let [table, name, fields @ ..] = parts else { return Ok(None) };
+    let found = attributes.iter().filter(|own| own.belongs_to(&table.value) && same_name(&own.name, &name.value));
+    Ok(only(found)?.map(|expr| (expr, fields)))
 }
 
 fn only<'a>(mut found: impl Iterator<Item = &'a Attribute>) -> Result<Option<Expr>> {

@@ -6,8 +6,8 @@ use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::{Expr, LogicalPlan, Window};
 use datafusion::sql::sqlparser::ast::{self, Distinct, GroupByExpr};
 
-use super::aggregate::Grouping;
 use super::call::call_of;
+use super::grouping::Grouping;
 use super::items::{SelectList, window_name};
 use super::scope::Scope;
 use super::{Attribute, Binder, Table};
@@ -34,8 +34,11 @@ impl Binder<'_> {
             plan = filter(plan, scope.condition(bound, condition)?)?;
         }
 
-        scope.window = grouped_window(&mut scope, &select.group_by);
-        let mut list = SelectList::bind(&mut scope, &select.projection)?;
+        // The call may use an alias, which is not known yet, so its fault counts only if the select list needs it.
+        let window = grouped_window(&mut scope, &select.group_by);
+        scope.window = window.clone().unwrap_or_default();
+        let mut list = SelectList::bind(&mut scope, &select.projection)
+            .map_err(|error| window.err().filter(|_| error.message.contains("window`")).unwrap_or(error))?;
         let grouping = Grouping::bind(&mut scope, &select.group_by, &list)?;
         let mut having = select.having.as_ref().map(|having| grouping.having(&mut scope, having)).transpose()?;
         let qualify = select.qualify.as_ref().map(|condition| {
@@ -83,8 +86,8 @@ impl Binder<'_> {
     }
 }
 
-/// The time window in `GROUP BY`, which the select list knows by name. Its faults are reported with that clause.
-fn grouped_window(scope: &mut Scope, group_by: &GroupByExpr) -> Option<Attribute> {
+/// The time window in `GROUP BY`, which the select list knows by name.
+fn grouped_window(scope: &mut Scope, group_by: &GroupByExpr) -> Result<Option<Attribute>> {
     fn leaves<'a>(key: &'a ast::Expr, found: &mut Vec<&'a ast::Expr>) {
         match key {
             ast::Expr::Rollup(sets) | ast::Expr::Cube(sets) | ast::Expr::GroupingSets(sets) => {
@@ -94,12 +97,12 @@ fn grouped_window(scope: &mut Scope, group_by: &GroupByExpr) -> Option<Attribute
             other => found.push(other),
         }
     }
-    let GroupByExpr::Expressions(keys, _) = group_by else { return None };
+    let GroupByExpr::Expressions(keys, _) = group_by else { return Ok(None) };
     let mut found = Vec::new();
     keys.iter().for_each(|key| leaves(key, &mut found));
-    let key = found.into_iter().find(|key| call_of(key).is_some_and(|(name, _)| name.ends_with("window")))?;
-    let window = scope.expr(key).ok()?;
-    Some(Attribute::new(None, window_name(&window)?.to_owned(), window))
+    let key = found.into_iter().find(|key| call_of(key).is_some_and(|(name, _)| name.ends_with("window")));
+    let Some(window) = key.map(|key| scope.expr(key)).transpose()? else { return Ok(None) };
+    Ok(window_name(&window).map(|name| Attribute::new(None, name.to_owned(), window)))
 }
 
 /// Adds the columns one at a time, as each may use those before it.

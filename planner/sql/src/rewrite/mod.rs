@@ -3,6 +3,7 @@
 mod batch;
 mod correlation;
 mod filters;
+mod only_row;
 mod pruning;
 mod subqueries;
 mod windows;

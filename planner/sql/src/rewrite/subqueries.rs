@@ -4,8 +4,6 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, AsArray};
-use arrow::datatypes::{DataType, Int64Type};
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{Column, DFSchema, Result, ScalarValue, TableReference};
 use datafusion::functions_aggregate::count::count;
@@ -14,11 +12,11 @@ use datafusion::logical_expr::expr::{Exists, InSubquery};
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::split_conjunction_owned;
 use datafusion::logical_expr::{
-    Aggregate, ColumnarValue, Distinct, Expr, ExprSchemable, JoinType, LogicalPlan, ScalarFunctionArgs, ScalarUDF,
-    ScalarUDFImpl, Signature, Volatility, lit, when,
+    Aggregate, Distinct, EmptyRelation, Expr, ExprSchemable, JoinType, LogicalPlan, lit, when,
 };
 
 use super::correlation::{Lifted, carry, group, is_correlated, lift};
+use super::only_row::only_row;
 use crate::error::refuse;
 use crate::nodes::exactly;
 use crate::plans::{balanced, column, columns, contains, filter, join, project_as, qualify, replace};
@@ -84,7 +82,7 @@ impl Lowering {
         let (mut input, names) = (input.clone(), NamePreserver::new(&plan));
         let plan = plan.map_expressions(|expr| {
             let name = names.save(&expr);
-            Ok(Transformed::yes(name.restore(self.expr(&mut input, expr)?)))
+            Ok(Transformed::yes(name.restore(self.expr(&mut input, never_null(expr)?)?)))
         })?;
         plan.data.map_children(|_| Ok(Transformed::yes(input.clone())))?.data.recompute_schema()
     }
@@ -197,20 +195,34 @@ impl Lowering {
     /// Joins aggregates over the matching rows of `lifted` to `input`. With no such row, each has its empty value.
     fn totals(&mut self, input: &mut LogicalPlan, lifted: Lifted, calls: Vec<Expr>) -> Result<Vec<Expr>> {
         let (schema, always_matches) = (lifted.plan.schema().clone(), lifted.conditions.is_empty());
+        let (values, matched) = self.join_totals(input, lifted, &calls)?;
+        if always_matches {
+            return Ok(values);
+        }
+        let empty = match calls.iter().map(value_of_no_rows).collect() {
+            Some(known) => known,
+            None => {
+                let plan = LogicalPlan::EmptyRelation(EmptyRelation { produce_one_row: false, schema });
+                self.join_totals(input, Lifted { plan, conditions: Vec::new() }, &calls)?.0
+            }
+        };
+        let or_empty = |(value, empty): (Expr, Expr)| match empty {
+            Expr::Literal(ScalarValue::Null, _) => Ok(value),
+            empty => when(matched.clone(), value).otherwise(empty),
+        };
+        values.into_iter().zip(empty).map(or_empty).collect()
+    }
+
+    /// The value of each call, and a column that is true where a group matched.
+    fn join_totals(&mut self, input: &mut LogicalPlan, lifted: Lifted, calls: &[Expr]) -> Result<(Vec<Expr>, Expr)> {
         let name = |index| format!("total {index}");
         let named = calls.iter().enumerate().map(|(index, call)| call.clone().unalias().alias(name(index)));
         let grouped = group(lifted, vec![], named.collect(), &mut self.names)?;
-        let side = self.side(grouped, (0..calls.len()).map(|index| column(name(index))).collect())?;
-        *input = attach(input.clone(), side.plan, JoinType::Left, side.conditions)?;
-        let or_empty = |(call, value): (Expr, Expr)| {
-            let data_type = call.get_type(&schema)?;
-            let empty = match call.unalias() {
-                Expr::AggregateFunction(call) if !always_matches => call.func.default_value(&data_type)?,
-                _ => return Ok(value),
-            };
-            if empty.is_null() { Ok(value) } else { when(value.clone().is_null(), lit(empty)).otherwise(value) }
-        };
-        calls.into_iter().zip(side.values).map(or_empty).collect()
+        let values = (0..calls.len()).map(|index| column(name(index))).chain([lit(true)]).collect();
+        let Side { plan, mut values, conditions, .. } = self.side(grouped, values)?;
+        *input = attach(input.clone(), plan, JoinType::Left, conditions)?;
+        let matched = values.pop().unwrap_or_default();
+        Ok((values, matched))
     }
 
     fn scalar(&mut self, input: &mut LogicalPlan, subquery: &LogicalPlan) -> Result<Expr> {
@@ -227,8 +239,27 @@ impl Lowering {
         }
         let lifted = lift(&plan, &mut self.names)?;
         let results = self.totals(input, lifted, vec![first_value(value, vec![]), count(lit(1i64))])?;
-        Ok(ScalarUDF::from(OnlyRow(Signature::any(2, Volatility::Immutable))).call(results))
+        Ok(only_row(results))
     }
+}
+
+/// Knowing this for the everyday aggregates saves a join that computes it.
+fn value_of_no_rows(call: &Expr) -> Option<Expr> {
+    let Expr::AggregateFunction(call) = call.clone().unalias() else { return None };
+    match call.func.name() {
+        "count" => Some(lit(0i64)),
+        "sum" | "avg" | "min" | "max" | "first_value" => Some(lit(ScalarValue::Null)),
+        _ => None,
+    }
+}
+
+/// Where Spark computes `IN` or `NOT IN` with a subquery as a value, it gives false in place of null.
+fn never_null(expr: Expr) -> Result<Expr> {
+    let is_in = |expr: &Expr| matches!(expr, Expr::InSubquery(_));
+    replace(expr, |part| {
+        let is_test = is_in(part) || matches!(part, Expr::Not(inner) if is_in(inner));
+        Ok(is_test.then(|| part.clone().is_true()))
+    })
 }
 
 /// Drops the steps at the top that cannot change whether there is a row.
@@ -287,31 +318,4 @@ fn attach(input: LogicalPlan, side: LogicalPlan, kind: JoinType, conditions: Vec
 fn mark(input: &mut LogicalPlan, side: Side, tests: Vec<Expr>) -> Result<Expr> {
     *input = attach(input.clone(), side.plan, JoinType::LeftMark, [tests, side.conditions].concat())?;
     Ok(Column::new(Some(TableReference::bare(side.name)), "mark").into())
-}
-
-/// `only_row(value, rows)` is `value`, and fails where a scalar subquery had several rows.
-#[derive(Debug, PartialEq, Eq, Hash)]
-struct OnlyRow(Signature);
-
-impl ScalarUDFImpl for OnlyRow {
-    fn name(&self) -> &str {
-        "only_row"
-    }
-
-    fn signature(&self) -> &Signature {
-        &self.0
-    }
-
-    fn return_type(&self, arg_types: &[DataType]) -> Result<DataType> {
-        Ok(arg_types.first().cloned().unwrap_or(DataType::Null))
-    }
-
-    fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
-        let [value, rows] = exactly(call.args)?;
-        let rows = rows.to_array(call.number_rows)?;
-        if !rows.is_empty() && rows.as_primitive::<Int64Type>().iter().flatten().any(|rows| rows > 1) {
-            refuse!("a subquery that is used as a value gave more than one row. Aggregate it, as with max()");
-        }
-        Ok(value)
-    }
 }

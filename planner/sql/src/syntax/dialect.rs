@@ -1,6 +1,6 @@
 //! Spark's expression grammar, where it differs from `sqlparser`'s.
 
-use datafusion::sql::sqlparser::ast::{BinaryOperator, Expr, Ident, ObjectName};
+use datafusion::sql::sqlparser::ast::{BinaryOperator, Expr, Ident, ObjectName, UnaryOperator};
 use datafusion::sql::sqlparser::dialect::{Dialect, Precedence};
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
@@ -57,8 +57,17 @@ impl Dialect for Spark {
         keyword != Keyword::NoKeyword
     }
 
+    fn is_select_item_alias(&self, explicit: bool, keyword: &Keyword, parser: &mut Parser) -> bool {
+        explicit || *keyword == Keyword::END || self.is_column_alias(keyword, parser)
+    }
+
     fn parse_prefix(&self, parser: &mut Parser) -> Option<Parsed<Expr>> {
         use Keyword::*;
+        if parser.consume_token(&Token::Tilde) {
+            // `sqlparser` would take a following product into the operand.
+            let operand = parser.parse_subexpr(self.prec_value(Precedence::MulDivModOp));
+            return Some(operand.map(|expr| Expr::UnaryOp { op: UnaryOperator::BitwiseNot, expr: Box::new(expr) }));
+        }
         let Token::Word(word) = &parser.peek_token_ref().token else { return None };
         let next = &parser.peek_nth_token_ref(1).token;
         match word.keyword {

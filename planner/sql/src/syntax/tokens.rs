@@ -17,10 +17,12 @@ pub(super) fn is_word(token: &Token, word: &str) -> bool {
 /// are plain names.
 pub(super) fn prepare(tokens: &[TokenWithSpan]) -> Vec<TokenWithSpan> {
     let mut prepared: Vec<TokenWithSpan> = Vec::with_capacity(tokens.len());
+    let mut in_query = false;
     for (index, token) in tokens.iter().enumerate() {
+        in_query |= is_word(&token.token, "select");
         let ahead = |count: usize| tokens.get(index + count).map_or(&Token::EOF, |token| &token.token);
         let before = prepared.last().map_or(&Token::EOF, |token| &token.token);
-        let ends_list = matches!(ahead(1), Token::RParen | Token::EOF) || is_word(ahead(1), "from");
+        let ends_list = matches!(ahead(1), Token::RParen | Token::EOF) || (in_query && is_word(ahead(1), "from"));
         if token.token == Token::Comma && ends_list && !matches!(before, Token::Comma | Token::LParen) {
             continue;
         }
@@ -85,7 +87,7 @@ pub(super) fn check_depth(tokens: &[TokenWithSpan], file: &str) -> Result<()> {
             (_, WHEN) if level.is_case => level.operators = 0,
             (_, JOIN | UNION | INTERSECT | EXCEPT | MINUS | LATERAL | PIVOT | UNPIVOT) => level.relations += 1,
             (_, AND | OR | NOT | IS | IN | BETWEEN | LIKE | ILIKE | RLIKE | REGEXP | DIV) => level.operators += 1,
-            (Token::Word(_) | Token::Number(..) | Token::SingleQuotedString(_) | Token::Period, _) => {}
+            (Token::Word(_) | Token::Number(..) | Token::SingleQuotedString(_), _) => {}
             _ => level.operators += 1,
         }
         let problem = if outer.len() > NESTING {

@@ -161,7 +161,9 @@ impl Grouping {
             if key.try_as_col().is_some() { (key.clone(), key.clone()) } else { aliased(key, key.clone()) }
         };
         let (mut keys, key_columns): (Vec<_>, Vec<_>) = self.keys.iter().map(as_key).unzip();
-        let key_column = |part: &Expr| self.keys.iter().position(|key| key == part).map(|key| key_columns[key].clone());
+        let whole_key = |expr: &Expr| self.keys.iter().position(|key| key == expr).map(|key| key_columns[key].clone());
+        // A literal inside an expression may be an argument that has to stay one, such as a field's name.
+        let key_column = |part: &Expr| whole_key(part).filter(|_| part.as_literal().is_none());
 
         let (mut computed, mut call_columns) = (Vec::new(), Vec::new());
         for call in &calls {
@@ -183,6 +185,10 @@ impl Grouping {
         }
 
         for expr in exprs {
+            if let Some(key) = whole_key(expr) {
+                **expr = key;
+                continue;
+            }
             **expr = replace(std::mem::take(*expr), |part| {
                 let found = key_column(part)
                     .or_else(|| Some(call_columns[calls.iter().position(|call| call == part)?].clone()));
