@@ -20,3 +20,7 @@ pub fn with_processing_time<T>(micros: i64, f: impl FnOnce() -> T) -> T {
     let _outer = Outer(PROCESSING_TIME.replace(Some(micros)));
     f()
 }
+
+pub(crate) fn processing_time() -> Option<i64> {
+    PROCESSING_TIME.get()
+}

@@ -1,6 +1,13 @@
 #![doc = include_str!("../README.md")]
 
+mod aggregate;
+mod cast;
 mod clock;
+mod function;
+mod lambda;
+mod nested;
+mod operators;
+mod scalar;
 mod session;
 mod types;
 

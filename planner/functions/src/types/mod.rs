@@ -1,5 +1,6 @@
 //! Spark's types as Arrow types, and their names.
 
+mod coercion;
 mod ddl;
 
 use std::sync::Arc;
@@ -7,6 +8,9 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, Field, FieldRef, Fields, IntervalUnit, TimeUnit};
 use rillway_time::Zone;
 
+pub(crate) use coercion::{
+    canonical, common_type, common_type_of, decimal, exact_digits, is_datetime, is_implicit, is_interval,
+};
 pub use ddl::{parse_ddl_type, spark_type};
 
 pub(crate) const TIMESTAMP_NTZ: DataType = DataType::Timestamp(TimeUnit::Microsecond, None);

@@ -1,0 +1,99 @@
+//! Dates and timestamps to and from text.
+
+use arrow::array::ArrayRef;
+use arrow::datatypes::DataType::{self, Date32, Int64, Utf8};
+use datafusion::common::{Result, exec_datafusion_err, exec_err};
+use rillway_time::{MICROS_PER_SECOND, Pattern, Zone};
+
+use super::date_fields::in_range;
+use crate::cast::{OnFailure, cast, is_castable};
+use crate::function::{Args, Call, Instant, Library, Local, Long, Memo, Str, define, each_row};
+use crate::types::{TIMESTAMP_NTZ, is_datetime};
+
+const DEFAULT_PATTERN: &str = "yyyy-MM-dd HH:mm:ss";
+
+pub(super) fn zone(name: &str) -> Result<Zone> {
+    Zone::parse(name).map_err(|error| exec_datafusion_err!("{error}"))
+}
+
+fn pattern(text: &str) -> Result<Pattern> {
+    Pattern::compile(text).map_err(|error| exec_datafusion_err!("{error}"))
+}
+
+fn format<'a>(pattern: &Pattern, at: i64, zone: &Zone, out: &'a mut String) -> &'a str {
+    out.clear();
+    pattern.format(at, zone, out);
+    out
+}
+
+pub(super) fn register(library: &mut Library) {
+    let patterns = || Memo::new(pattern);
+    define!(library, "date_format", args, [memo = patterns(), out = String::new()], |at: Instant, text: Str| -> Str {
+        format(memo.get(text)?, at, &args.session.zone, &mut out)
+    })
+    .check_text(1, pattern);
+    define!(library, "from_unixtime", args, [memo = patterns(), out = String::new()], |at: Long, text: Str| -> Str {
+        format(memo.get(text)?, in_range(at.checked_mul(MICROS_PER_SECOND), args.name)?, &args.session.zone, &mut out)
+    })
+    .defaults(1, [DEFAULT_PATTERN])
+    .check_text(1, pattern);
+    for (name, text) in [("dayname", "E"), ("monthname", "MMM")] {
+        define!(library, name, args, [memo = patterns(), out = String::new()], |at: Local| -> Str {
+            format(memo.get(text)?, at, &Zone::UTC, &mut out)
+        });
+    }
+    for (names, on_failure, to) in [
+        ("to_timestamp to_timestamp_ltz", OnFailure::Error, None),
+        ("try_to_timestamp", OnFailure::Null, None),
+        ("to_timestamp_ntz", OnFailure::Error, Some(TIMESTAMP_NTZ)),
+        ("to_date", OnFailure::Error, Some(Date32)),
+        ("try_to_date", OnFailure::Null, Some(Date32)),
+    ] {
+        let typing = move |call: &Call<'_>| {
+            let to = to.clone().unwrap_or_else(|| call.session.timestamp.clone());
+            match call.types {
+                [from] if is_castable(from, &to) => Some((vec![from.clone()], to)),
+                [from, ..] => Some((source_types(from, call.types.len())?, to)),
+                [] => None,
+            }
+        };
+        library.add(names, typing, move |args| convert(args, args.result, on_failure)).check_text(1, pattern);
+    }
+    for name in ["unix_timestamp", "to_unix_timestamp"] {
+        let seconds = |args: &Args<'_>| {
+            let values = vec![convert(args, &args.session.timestamp, OnFailure::Error)?];
+            let args = &Args { values, ..*args };
+            each_row!(args, |at: Instant| -> Long { at / MICROS_PER_SECOND })
+        };
+        library
+            .add(name, |call| Some((source_types(call.types.first()?, 2)?, Int64)), seconds)
+            .defaults(1, [DEFAULT_PATTERN])
+            .check_text(1, pattern);
+    }
+}
+
+/// The types of a value and its optional pattern. What is not a date or timestamp already is read as text.
+fn source_types(value: &DataType, count: usize) -> Option<Vec<DataType>> {
+    [if is_datetime(value) { value.clone() } else { Utf8 }, Utf8].get(..count).map(<[_]>::to_vec)
+}
+
+fn convert(args: &Args<'_>, to: &DataType, on_failure: OnFailure) -> Result<ArrayRef> {
+    if args.values.len() == 1 || *args.values[0].data_type() != Utf8 {
+        return cast(&args.full(0)?, to, on_failure, args.session);
+    }
+    let is_local = *to == TIMESTAMP_NTZ;
+    let args =
+        &Args { values: args.values.clone(), result: if is_local { to } else { &args.session.timestamp }, ..*args };
+    let mut patterns = Memo::new(pattern);
+    let parsed: Result<ArrayRef> = each_row!(args, |text: Str, layout: Str| -> Instant {
+        let pattern = patterns.get(layout)?;
+        let at = if is_local { pattern.parse_local(text) } else { pattern.parse(text, &args.session.zone) };
+        if at.is_none() && on_failure == OnFailure::Error {
+            return exec_err!(
+                "'{text}' is not a time of the pattern '{layout}'. Correct either, or use try_to_timestamp to get NULL"
+            );
+        }
+        at
+    });
+    cast(&parsed?, to, on_failure, args.session)
+}
