@@ -2,17 +2,17 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::Field;
+use arrow::datatypes::{DataType, Field};
 use datafusion::catalog::TableProvider;
 use datafusion::execution::{SessionState, SessionStateBuilder};
-use datafusion::logical_expr::LogicalPlan;
+use datafusion::logical_expr::{LogicalPlan, ReturnFieldArgs};
 use datafusion::prelude::SessionConfig;
 use rillway_time::Zone;
 
 use crate::bind::{Binder, Table};
 use crate::error::{Error, Result, refuse};
 use crate::job::{ColumnKind, Insert, Relation, View};
-use crate::limits::{check_plan, with_stack};
+use crate::limits::{check_merged_depth, check_plan, with_stack};
 use crate::plans::same_name;
 use crate::{rewrite, syntax, window};
 
@@ -99,6 +99,24 @@ impl Catalog {
         self.add(name, Ok(Table::of(plan)))
     }
 
+    /// The type that values of all of `types` widen to, which by Spark's rules is that of their `coalesce`.
+    pub(crate) fn common_type(&self, types: &[DataType]) -> Result<DataType> {
+        let widened = |a: &DataType, b: &DataType| {
+            let arg_fields = &[a, b].map(|data_type| Arc::new(Field::new("", data_type.clone(), true)));
+            let call = ReturnFieldArgs { arg_fields, scalar_arguments: &[None, None] };
+            let result = self.state.scalar_functions().get("coalesce")?.return_field_from_args(call).ok()?;
+            Some(result.data_type().clone())
+        };
+        types.iter().try_fold(DataType::Null, |common, next| match &common {
+            _ if common == *next || *next == DataType::Null => Ok(common),
+            DataType::Null => Ok(next.clone()),
+            _ => widened(&common, next).ok_or_else(|| {
+                let [a, b] = [&common, next].map(rillway_functions::type_name);
+                Error::new(format!("{a} and {b} have no common type. Cast one to the other"))
+            }),
+        })
+    }
+
     fn add(&mut self, name: &str, table: Result<Table>) -> Result<()> {
         if self.tables.iter().any(|(other, _)| same_name(name, other)) {
             refuse!("`{name}` is declared twice. Give each source, table and view a name of its own");
@@ -126,7 +144,8 @@ impl Catalog {
     pub fn optimize(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
         with_stack(|| {
             check_plan(&plan)?;
-            Ok(rewrite::optimize(plan, &self.state, &self.time_zone)?)
+            check_merged_depth(&plan)?;
+            Ok(rewrite::optimize(plan, self)?)
         })
     }
 

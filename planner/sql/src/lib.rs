@@ -14,4 +14,5 @@ pub mod window;
 pub use catalog::{Catalog, StoredColumn};
 pub use error::{Error, Result};
 pub use job::{Insert, Job, Relation, Sink, Statement, View};
+pub use limits::STACK_BYTES;
 pub use syntax::parse_job;

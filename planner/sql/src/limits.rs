@@ -13,8 +13,14 @@ pub(crate) const CHAIN_LENGTH: usize = 2_000;
 pub(crate) const EXPRESSION_DEPTH: usize = 200;
 pub(crate) const GROUPING_SETS: usize = 4_096;
 const EXPRESSION_NODES: usize = 200_000;
+const MERGED_DEPTH: usize = 1_000;
 const PLAN_DEPTH: usize = 400;
 const PLAN_NODES: usize = 10_000;
+
+/// The stack that a thread needs to plan physically, or to run, the deepest query that is accepted.
+///
+/// DataFusion recurses over expressions without a guard. This crate's own functions work on any thread.
+pub const STACK_BYTES: usize = 32 << 20;
 
 /// Runs `work` with enough stack for the largest job that the limits allow, whichever thread calls.
 pub(crate) fn with_stack<T>(work: impl FnOnce() -> T) -> T {
@@ -44,12 +50,13 @@ pub(crate) fn check_plan(plan: &LogicalPlan) -> Result<()> {
     Ok(())
 }
 
-/// Aliases are copied to where they are used, so a short text can make a huge expression.
-pub(crate) fn check_expression(expr: &Expr) -> Result<()> {
+/// Aliases are copied to where they are used, so a short text can make a huge expression. Returns its depth.
+pub(crate) fn check_expression(expr: &Expr) -> Result<usize> {
     let mut pending = vec![(expr, 1)];
-    let mut nodes = 0;
+    let (mut nodes, mut deepest) = (0, 0);
     while let Some((expr, depth)) = pending.pop() {
         nodes += 1;
+        deepest = deepest.max(depth);
         // Casts that the planner adds make the tree deeper than its text.
         if depth > 2 * EXPRESSION_DEPTH || nodes > EXPRESSION_NODES {
             refuse!("the expression is too large with its aliases written out. Compute a part of it in a subquery");
@@ -58,6 +65,23 @@ pub(crate) fn check_expression(expr: &Expr) -> Result<()> {
             pending.push((child, depth + 1));
             Ok(TreeNodeRecursion::Continue)
         })?;
+    }
+    Ok(deepest)
+}
+
+/// The optimizer merges the expressions of steps that follow each other, so their depths add up.
+pub(crate) fn check_merged_depth(plan: &LogicalPlan) -> Result<()> {
+    let mut pending = vec![(plan, 0)];
+    while let Some((plan, above)) = pending.pop() {
+        let mut own = 0;
+        plan.apply_expressions(|expr| {
+            own = own.max(check_expression(expr)? - 1);
+            Ok(TreeNodeRecursion::Continue)
+        })?;
+        if above + own > MERGED_DEPTH {
+            refuse!("the query computes more than {MERGED_DEPTH} operations in a row. Split it into several jobs");
+        }
+        pending.extend(plan.inputs().into_iter().map(|input| (input, above + own)));
     }
     Ok(())
 }

@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 
-use datafusion::common::TableReference;
-use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::common::{Column, DFSchema, JoinConstraint, NullEquality, Result};
-use datafusion::logical_expr::{Aggregate, Expr, Filter, Join, JoinType, LogicalPlan, Projection, SubqueryAlias};
+use arrow::datatypes::DataType;
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
+use datafusion::common::{Column, DFSchema, JoinConstraint, NullEquality, Result, TableReference};
+use datafusion::logical_expr::{
+    Aggregate, Expr, ExprSchemable, Filter, Join, JoinType, LogicalPlan, Projection, SubqueryAlias, cast,
+};
 
 /// Names are compared without regard to case.
 pub(crate) fn same_name(a: &str, b: &str) -> bool {
@@ -89,10 +91,9 @@ pub(crate) fn join(left: LogicalPlan, right: LogicalPlan, kind: JoinType, on: Op
 
 /// Replaces the outermost parts of `expr` for which `replacement` has one.
 pub(crate) fn replace(expr: Expr, mut replacement: impl FnMut(&Expr) -> Result<Option<Expr>>) -> Result<Expr> {
-    use datafusion::common::tree_node::TreeNodeRecursion::Jump;
     let step = |part: Expr| {
         Ok(match replacement(&part)? {
-            Some(new) => Transformed::new(new, true, Jump),
+            Some(new) => Transformed::new(new, true, TreeNodeRecursion::Jump),
             None => Transformed::no(part),
         })
     };
@@ -103,10 +104,15 @@ pub(crate) fn contains(expr: &Expr, test: impl Fn(&Expr) -> bool) -> bool {
     expr.exists(|part| Ok(test(part))).unwrap_or(false)
 }
 
-/// Joins conditions in a tree of logarithmic depth, in their order.
+/// Casts `expr`, unless it has the type already.
+pub(crate) fn widen(expr: Expr, wider: &DataType, schema: &DFSchema) -> Result<Expr> {
+    Ok(if expr.get_type(schema)? == *wider { expr } else { cast(expr, wider.clone()) })
+}
+
+/// Joins conditions in their order. A few lean left, so that each guards the next; many make a shallow tree.
 pub(crate) fn balanced(mut operands: Vec<Expr>, combine: fn(Expr, Expr) -> Expr) -> Option<Expr> {
-    if operands.len() < 2 {
-        return operands.pop();
+    if operands.len() <= 32 {
+        return operands.into_iter().reduce(combine);
     }
     let right = operands.split_off(operands.len().div_ceil(2));
     Some(combine(balanced(operands, combine)?, balanced(right, combine)?))

@@ -60,7 +60,7 @@ impl<'a> Scope<'a> {
             .any(|arg| contains(arg, |part| matches!(part, Expr::AggregateFunction(_) | Expr::WindowFunction(_))))
         {
             refuse!("{name}() cannot hold another aggregate. Compute the inner one in a subquery");
-        } else if !self.lambda_parameters.is_empty() && args.iter().any(|arg| arg.column_refs().is_empty()) {
+        } else if args.iter().any(|arg| contains(arg, |part| self.is_lambda_parameter(part))) {
             refuse!("{name}() works on rows, not on a lambda's parameters. Use aggregate() for an array");
         } else if null_treatment.is_some() && !func.supports_null_handling_clause() {
             refuse!("{name}() takes neither IGNORE NULLS nor RESPECT NULLS");

@@ -16,7 +16,7 @@ use super::naming::own_name;
 use super::scope::Scope;
 use super::{literal, parts};
 use crate::error::{Error, Result, refuse};
-use crate::limits::EXPRESSION_DEPTH;
+use crate::limits::{EXPRESSION_DEPTH, check_expression};
 use crate::plans::{balanced, contains};
 use crate::syntax::interval_value;
 
@@ -30,6 +30,8 @@ impl Scope<'_> {
             false => self.unplaced(expr),
         };
         self.depth -= 1;
+        let bound =
+            bound.and_then(|bound| if self.depth == 0 { check_expression(&bound).map(|_| bound) } else { Ok(bound) });
         bound.map_err(|error| if error.place.is_some() { error } else { self.binder.place(error, expr.span()) })
     }
 
@@ -219,7 +221,7 @@ impl Scope<'_> {
         let results = case.when_then_expr.iter_mut().map(|(_, result)| result).chain(&mut case.else_expr);
         let mut results: Vec<_> = results.collect();
         let types = results.iter().map(|result| self.type_of(result)).collect::<Result<Vec<_>>>()?;
-        let common = super::query::common_type(&types)?;
+        let common = self.binder.catalog.common_type(&types)?;
         for (result, _) in results.iter_mut().zip(types).filter(|(_, own)| *own != common) {
             ***result = cast(std::mem::take(&mut ***result), common.clone());
         }

@@ -69,7 +69,7 @@ impl Binder<'_> {
 
     /// Binds `factor` without regard to a `FOR SYSTEM_TIME`.
     pub(super) fn current(&self, factor: &TableFactor) -> Result<Rows> {
-        if let Some(rows) = self.generated(one_row, factor, false) {
+        if let Some(rows) = self.generated(one_row, factor) {
             return rows;
         }
         match factor {
@@ -102,16 +102,11 @@ impl Binder<'_> {
     }
 
     /// Applies `factor` to the rows of `left`, if it calls a generator.
-    pub(super) fn generated(
-        &self,
-        left: impl FnOnce() -> Rows,
-        factor: &TableFactor,
-        outer: bool,
-    ) -> Option<Result<Rows>> {
+    pub(super) fn generated(&self, left: impl FnOnce() -> Rows, factor: &TableFactor) -> Option<Result<Rows>> {
         let (name, args, alias) = generator_call(factor)?;
         let columns: Vec<_> = alias.iter().flat_map(|alias| &alias.columns).map(|column| column.name.clone()).collect();
         let qualifier = alias.map(|alias| alias.name.value.as_str());
-        Some(plain(args).and_then(|args| self.lateral(left(), (&name, &args), outer, qualifier, &columns)))
+        Some(plain(args).and_then(|args| self.lateral(left(), (&name, &args), false, qualifier, &columns)))
     }
 
     fn table(&self, name: &Ident) -> Result<Table> {

@@ -13,7 +13,6 @@ use datafusion::logical_expr::{
 use datafusion::sql::sqlparser::ast::{self, Ident};
 use rillway_functions::type_name;
 
-use super::query::common_type;
 use super::scope::Scope;
 use super::{Attribute, Binder, Rows};
 use crate::error::{Result, refuse};
@@ -111,7 +110,9 @@ impl Scope<'_> {
             _ => refuse!("the first argument of stack() is the number of rows, from 1 to 10000"),
         };
         let width = values.len().div_ceil(rows);
-        let type_of = |field| common_type(&types.iter().skip(field).step_by(width).cloned().collect::<Vec<_>>());
+        let type_of = |field| {
+            self.binder.catalog.common_type(&types.iter().skip(field).step_by(width).cloned().collect::<Vec<_>>())
+        };
         let types = (0..width).map(type_of).collect::<Result<Vec<_>>>()?;
         let row = |row: usize| {
             let value =

@@ -13,13 +13,13 @@ use datafusion::sql::sqlparser::ast::{
 };
 
 use super::from::generator_call;
-use super::query::common_type;
+
 use super::scope::{Scope, lookup};
 use super::{Attribute, Binder, Rows, single};
 use crate::error::{Result, refuse, unknown};
 use crate::limits::check_plan;
 use crate::nodes::{DedupWithinWatermark, TemporalJoin, Watermark, downcast, to_plan};
-use crate::plans::{self, balanced, columns, fresh_name, project, replace, same_name};
+use crate::plans::{self, balanced, columns, fresh_name, project, replace, same_name, widen};
 
 impl Binder<'_> {
     pub(super) fn join(&self, left: Rows, factor: &TableFactor, operator: &JoinOperator) -> Result<Rows> {
@@ -43,10 +43,12 @@ impl Binder<'_> {
                 JoinConstraint::On(ast::Expr::Value(value)) => value.value == Value::Boolean(true),
                 other => *other == JoinConstraint::None,
             };
-            let rows = self.generated(|| left, factor, kind == JoinType::Left);
-            return match rows.filter(|_| always && matches!(kind, JoinType::Inner | JoinType::Left)) {
+            let rows = self.generated(|| left, factor);
+            return match rows.filter(|_| always && kind == JoinType::Inner) {
                 Some(rows) => rows,
-                None => refuse!("a function that makes rows is joined with a comma or LEFT JOIN. Filter it in WHERE"),
+                None => refuse!(
+                    "a function that makes rows is joined with a comma. Filter in WHERE, or use explode_outer()"
+                ),
             };
         }
         let right = apart_from(left.plan.schema(), self.current(factor)?)?;
@@ -70,7 +72,7 @@ impl Binder<'_> {
         let plan = match factor {
             TableFactor::Table { version: Some(TableVersion::ForSystemTimeAsOf(time)), .. } => {
                 let time = Scope::new(self, &left).row_expr(time, "AS OF")?;
-                temporal(left.plan, right.plan, kind, time, condition)?
+                temporal(self.catalog, left.plan, right.plan, kind, time, condition)?
             }
             _ => plans::join(left.plan, right.plan, kind, condition)?,
         };
@@ -147,6 +149,7 @@ fn using(scope: &Scope, names: &[Ident], sides: [&Rows; 2], kind: JoinType) -> R
 }
 
 fn temporal(
+    catalog: &crate::Catalog,
     left: LogicalPlan,
     right: LogicalPlan,
     kind: JoinType,
@@ -169,8 +172,8 @@ fn temporal(
         if let Expr::BinaryExpr(BinaryExpr { left: a, op: Operator::Eq, right: b }) = &condition
             && let Some((a, b)) = find_valid_equijoin_key_pair(a, b, left.schema(), right.schema())?
         {
-            let common = common_type(&[a.get_type(left.schema())?, b.get_type(right.schema())?])?;
-            keys.push((a.cast_to(&common, left.schema())?, b.cast_to(&common, right.schema())?));
+            let common = catalog.common_type(&[a.get_type(left.schema())?, b.get_type(right.schema())?])?;
+            keys.push((widen(a, &common, left.schema())?, widen(b, &common, right.schema())?));
         } else {
             rest.push(condition);
         }

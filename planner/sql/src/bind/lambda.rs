@@ -66,6 +66,12 @@ impl Scope<'_> {
         Ok(Lambda::new(params, body?))
     }
 
+    /// Whether `expr` is a parameter of a lambda that is being bound.
+    pub(super) fn is_lambda_parameter(&self, expr: &Expr) -> bool {
+        let Expr::LambdaVariable(variable) = expr else { return false };
+        self.lambda_parameters.iter().any(|field| *field.name() == variable.name)
+    }
+
     /// `transform(array, item -> body(item))`.
     pub(super) fn map_items(
         &mut self,

@@ -28,7 +28,6 @@ use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::sql::sqlparser::ast::{Ident, ObjectName};
 use datafusion::sql::sqlparser::tokenizer::Span;
 
-pub(crate) use self::query::common_type;
 use crate::Catalog;
 use crate::error::{Error, Result, refuse};
 use crate::plans::{columns, fresh_name, named, project, same_name};

@@ -3,12 +3,9 @@
 use std::rc::Rc;
 use std::sync::Arc;
 
-use arrow::datatypes::DataType;
 use datafusion::common::{JoinConstraint, NullEquality, ScalarValue};
-use datafusion::logical_expr::type_coercion::binary::type_union_coercion;
-use datafusion::logical_expr::{Distinct, Expr, ExprSchemable, Join, JoinType, LogicalPlan, LogicalPlanBuilder, Union};
+use datafusion::logical_expr::{Distinct, Expr, Join, JoinType, LogicalPlan, LogicalPlanBuilder, Union};
 use datafusion::sql::sqlparser::ast::{self, LimitClause, SetExpr, SetOperator, SetQuantifier, Spanned};
-use rillway_functions::type_name;
 
 use super::from::one_row;
 use super::items::SelectList;
@@ -16,15 +13,7 @@ use super::scope::Scope;
 use super::{Binder, Table};
 use crate::error::{Error, Result, refuse};
 use crate::limits::check_plan;
-use crate::plans::{columns, qualify, same_name};
-
-/// The type that values of all of `types` widen to.
-pub(crate) fn common_type(types: &[DataType]) -> Result<DataType> {
-    types.iter().try_fold(DataType::Null, |common, next| match type_union_coercion(&common, next) {
-        Some(wider) => Ok(wider),
-        None => refuse!("{} and {} have no common type. Cast one to the other", type_name(&common), type_name(next)),
-    })
-}
+use crate::plans::{columns, qualify, same_name, widen};
 
 impl Binder<'_> {
     pub(crate) fn query(&self, query: &ast::Query) -> Result<Table> {
@@ -79,7 +68,7 @@ impl Binder<'_> {
                 right,
             } => {
                 let kind = if *op == SetOperator::Intersect { JoinType::LeftSemi } else { JoinType::LeftAnti };
-                let (names, plans) = widened(vec![self.body(left)?, self.body(right)?])?;
+                let (names, plans) = self.widened(vec![self.body(left)?, self.body(right)?])?;
                 let [left, right] = crate::nodes::exactly(plans)?;
                 let (left, right) = (qualify(left, "left")?, qualify(right, "right")?);
                 let on = columns(left.schema()).into_iter().zip(columns(right.schema())).collect();
@@ -109,7 +98,8 @@ impl Binder<'_> {
             body = left;
         }
         sides.push(body);
-        let (names, plans) = widened(sides.into_iter().rev().map(|side| self.body(side)).collect::<Result<_>>()?)?;
+        let (names, plans) =
+            self.widened(sides.into_iter().rev().map(|side| self.body(side)).collect::<Result<_>>()?)?;
         let mut plan = LogicalPlan::Union(Union::try_new_with_loose_types(plans.into_iter().map(Arc::new).collect())?);
         if quantifier != SetQuantifier::All {
             plan = LogicalPlan::Distinct(Distinct::All(Arc::new(plan)));
@@ -130,9 +120,11 @@ impl Binder<'_> {
             refuse!("each row of VALUES needs the same number of values, at least one");
         }
         for index in 0..width {
-            let common = common_type(&rows.iter().map(|row| scope.type_of(&row[index])).collect::<Result<Vec<_>>>()?)?;
+            let common = self
+                .catalog
+                .common_type(&rows.iter().map(|row| scope.type_of(&row[index])).collect::<Result<Vec<_>>>()?)?;
             for row in &mut rows {
-                row[index] = std::mem::take(&mut row[index]).cast_to(&common, &scope.schema)?;
+                row[index] = widen(std::mem::take(&mut row[index]), &common, &scope.schema)?;
             }
         }
         let plan = LogicalPlanBuilder::values(rows)?.build()?;
@@ -156,25 +148,29 @@ impl Binder<'_> {
             fetch => LogicalPlanBuilder::from(plan).limit(skip, fetch)?.build()?,
         })
     }
-}
 
-/// Gives the sides of a set operation the names of the first, and the same types.
-fn widened(sides: Vec<Table>) -> Result<(Vec<String>, Vec<LogicalPlan>)> {
-    let names = sides.first().map(|first| first.names.clone()).unwrap_or_default();
-    if let Some(other) = sides.iter().find(|side| side.names.len() != names.len()) {
-        refuse!("one side has {} columns and another {}. Select the same number", names.len(), other.names.len());
+    /// Gives the sides of a set operation the names of the first, and the same types.
+    fn widened(&self, sides: Vec<Table>) -> Result<(Vec<String>, Vec<LogicalPlan>)> {
+        let names = sides.first().map(|first| first.names.clone()).unwrap_or_default();
+        if let Some(other) = sides.iter().find(|side| side.names.len() != names.len()) {
+            refuse!("one side has {} columns and another {}. Select the same number", names.len(), other.names.len());
+        }
+        let mut types = Vec::new();
+        for (index, name) in names.iter().enumerate() {
+            let each: Vec<_> = sides.iter().map(|side| side.plan.schema().field(index).data_type().clone()).collect();
+            types.push(
+                self.catalog
+                    .common_type(&each)
+                    .map_err(|error| Error::new(format!("in the column `{name}`, {error}")))?,
+            );
+        }
+        let convert = |side: Table| {
+            let schema = side.plan.schema().clone();
+            let exprs = columns(&schema).into_iter().zip(&types).map(|(column, wider)| widen(column, wider, &schema));
+            let items = names.iter().cloned().zip(exprs.collect::<Result<Vec<_>, _>>()?).collect();
+            Ok(Table::select(side.plan, items)?.plan)
+        };
+        let plans = sides.into_iter().map(convert).collect::<Result<_>>()?;
+        Ok((names, plans))
     }
-    let mut types = Vec::new();
-    for (index, name) in names.iter().enumerate() {
-        let each: Vec<_> = sides.iter().map(|side| side.plan.schema().field(index).data_type().clone()).collect();
-        types.push(common_type(&each).map_err(|error| Error::new(format!("in the column `{name}`, {error}")))?);
-    }
-    let widen = |side: Table| {
-        let schema = side.plan.schema().clone();
-        let exprs = columns(&schema).into_iter().zip(&types).map(|(column, wider)| column.cast_to(wider, &schema));
-        let items = names.iter().cloned().zip(exprs.collect::<Result<Vec<_>, _>>()?).collect();
-        Ok(Table::select(side.plan, items)?.plan)
-    };
-    let plans = sides.into_iter().map(widen).collect::<Result<_>>()?;
-    Ok((names, plans))
 }

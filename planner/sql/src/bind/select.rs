@@ -11,7 +11,7 @@ use super::grouping::Grouping;
 use super::items::{SelectList, window_name};
 use super::scope::Scope;
 use super::{Attribute, Binder, Table};
-use crate::error::{Error, Result, refuse};
+use crate::error::{Result, refuse};
 use crate::plans::{column, contains, extend, filter, fresh_column, replace};
 
 impl Binder<'_> {
@@ -144,9 +144,7 @@ fn analytic(mut plan: LogicalPlan, exprs: &mut [&mut Expr], reserved: &[String])
         let mut names: Vec<String> = Vec::new();
         for call in &calls {
             if call.column_refs().iter().any(|used| !plan.schema().has_column(used)) {
-                return Err(Error::new(
-                    "OVER cannot use the rows that a function such as explode() makes in the same select list. Use LATERAL VIEW",
-                ));
+                refuse!("OVER cannot use the rows that its own select list makes. Use LATERAL VIEW");
             }
             let Expr::WindowFunction(call) = call else { continue };
             let wanted = fresh_column(&format!("{}()", call.fun.name()), plan.schema());

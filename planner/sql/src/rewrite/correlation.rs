@@ -3,10 +3,13 @@
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{Column, Result};
 use datafusion::logical_expr::utils::split_conjunction_owned;
-use datafusion::logical_expr::{Aggregate, BinaryExpr, Distinct, Expr, JoinType, LogicalPlan, Operator};
+use datafusion::logical_expr::{Aggregate, BinaryExpr, Distinct, Expr, ExprSchemable, JoinType, LogicalPlan, Operator};
 
+use super::subqueries::Lowering;
 use crate::error::refuse;
-use crate::plans::{aggregate, balanced, column, columns, filter, fresh_name, join, project, project_as, replace};
+use crate::plans::{
+    aggregate, balanced, column, columns, filter, fresh_name, join, project, project_as, replace, widen,
+};
 
 /// A plan without outer references.
 pub(super) struct Lifted {
@@ -27,39 +30,38 @@ fn unsupported<T>() -> Result<T> {
     )
 }
 
-/// `names` counts the columns added so far, so that each has a name of its own.
-pub(super) fn lift(plan: &LogicalPlan, names: &mut usize) -> Result<Lifted> {
+pub(super) fn lift(plan: &LogicalPlan, lowering: &mut Lowering) -> Result<Lifted> {
     if !is_correlated(plan) {
         return Ok(Lifted { plan: plan.clone(), conditions: Vec::new() });
     }
     match plan {
-        LogicalPlan::Filter(node) => restrict(lift(&node.input, names)?, Some(&node.predicate)),
+        LogicalPlan::Filter(node) => restrict(lift(&node.input, lowering)?, Some(&node.predicate)),
         LogicalPlan::Join(node) if node.join_type == JoinType::Inner && node.on.is_empty() => {
-            let (left, right) = (lift(&node.left, names)?, lift(&node.right, names)?);
+            let (left, right) = (lift(&node.left, lowering)?, lift(&node.right, lowering)?);
             let (outer, inner) = split(node.filter.as_ref());
             let plan = join(left.plan, right.plan, JoinType::Inner, balanced(inner, Expr::and))?;
             Ok(Lifted { plan, conditions: [left.conditions, right.conditions, outer].concat() })
         }
         _ if plan.contains_outer_reference() => unsupported(),
         LogicalPlan::Join(node) if !is_correlated(&node.right) && keeps_left_rows_apart(node.join_type) => {
-            let Lifted { plan: left, conditions } = lift(&node.left, names)?;
+            let Lifted { plan: left, conditions } = lift(&node.left, lowering)?;
             let mut inputs = [left, node.right.as_ref().clone()].into_iter();
             let plan = plan.clone().map_children(|old| Ok(Transformed::yes(inputs.next().unwrap_or(old))))?;
             Ok(Lifted { plan: plan.data.recompute_schema()?, conditions })
         }
-        LogicalPlan::Projection(node) => carry(lift(&node.input, names)?, node.expr.clone(), names),
+        LogicalPlan::Projection(node) => carry(lift(&node.input, lowering)?, node.expr.clone(), lowering),
         LogicalPlan::SubqueryAlias(node) => {
             let renamed = project_as(node.input.as_ref().clone(), columns(node.input.schema()), &node.schema)?;
-            lift(&renamed, names)
+            lift(&renamed, lowering)
         }
-        LogicalPlan::Sort(node) if node.fetch.is_none() => lift(&node.input, names),
+        LogicalPlan::Sort(node) if node.fetch.is_none() => lift(&node.input, lowering),
         LogicalPlan::Distinct(Distinct::All(input)) => {
-            group(lift(input, names)?, columns(input.schema()), vec![], names)
+            group(lift(input, lowering)?, columns(input.schema()), vec![], lowering)
         }
         LogicalPlan::Aggregate(Aggregate { input, group_expr, aggr_expr, .. })
             if !matches!(group_expr[..], [] | [Expr::GroupingSet(_)]) =>
         {
-            group(lift(input, names)?, group_expr.clone(), aggr_expr.clone(), names)
+            group(lift(input, lowering)?, group_expr.clone(), aggr_expr.clone(), lowering)
         }
         _ => unsupported(),
     }
@@ -83,18 +85,22 @@ fn restrict(Lifted { mut plan, mut conditions }: Lifted, predicate: Option<&Expr
     Ok(Lifted { plan, conditions })
 }
 
-fn key_name(names: &mut usize, input: &LogicalPlan) -> String {
-    *names += 1;
-    fresh_name(&format!("correlated {names}"), |name| input.schema().has_column_with_unqualified_name(name))
+fn key_name(lowering: &mut Lowering, input: &LogicalPlan) -> String {
+    lowering.names += 1;
+    fresh_name(&format!("correlated {}", lowering.names), |name| input.schema().has_column_with_unqualified_name(name))
 }
 
 /// Projects `exprs`, and after them the columns that the conditions use.
-pub(super) fn carry(Lifted { plan, conditions }: Lifted, mut exprs: Vec<Expr>, names: &mut usize) -> Result<Lifted> {
+pub(super) fn carry(
+    Lifted { plan, conditions }: Lifted,
+    mut exprs: Vec<Expr>,
+    lowering: &mut Lowering,
+) -> Result<Lifted> {
     let mut carried: Vec<(Column, String)> = Vec::new();
     let mut renamed = |part: &Expr| {
         let Expr::Column(used) = part else { return Ok(None) };
         if !carried.iter().any(|(known, _)| known == used) {
-            carried.push((used.clone(), key_name(names, &plan)));
+            carried.push((used.clone(), key_name(lowering, &plan)));
         }
         Ok(carried.iter().find(|(known, _)| known == used).map(|(_, name)| column(name)))
     };
@@ -104,7 +110,7 @@ pub(super) fn carry(Lifted { plan, conditions }: Lifted, mut exprs: Vec<Expr>, n
 }
 
 /// Aggregates for each value of the inner sides of the conditions, which is right only if they are equalities.
-pub(super) fn group(lifted: Lifted, mut keys: Vec<Expr>, calls: Vec<Expr>, names: &mut usize) -> Result<Lifted> {
+pub(super) fn group(lifted: Lifted, mut keys: Vec<Expr>, calls: Vec<Expr>, lowering: &mut Lowering) -> Result<Lifted> {
     let mut conditions = Vec::new();
     for condition in lifted.conditions {
         conditions.push(match condition {
@@ -114,8 +120,11 @@ pub(super) fn group(lifted: Lifted, mut keys: Vec<Expr>, calls: Vec<Expr>, names
                 if inner.contains_outer() || outer.any_column_refs() {
                     return unsupported();
                 }
-                let inner = super::subqueries::as_compared_with(*inner, &outer, lifted.plan.schema())?;
-                let name = key_name(names, &lifted.plan);
+                // Values that compare as equal have to fall into one group.
+                let schema = lifted.plan.schema();
+                let common = lowering.catalog.common_type(&[inner.get_type(schema)?, outer.get_type(schema)?])?;
+                let inner = widen(*inner, &common, schema)?;
+                let name = key_name(lowering, &lifted.plan);
                 keys.push(inner.alias(&name));
                 Expr::BinaryExpr(BinaryExpr::new(outer, op, Box::new(column(name))))
             }

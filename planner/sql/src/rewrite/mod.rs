@@ -11,7 +11,7 @@ mod windows;
 use std::sync::Arc;
 
 use datafusion::common::Result;
-use datafusion::execution::SessionState;
+
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::optimizer::common_subexpr_eliminate::CommonSubexprEliminate;
 use datafusion::optimizer::extract_equijoin_predicate::ExtractEquijoinPredicate;
@@ -20,6 +20,7 @@ use datafusion::optimizer::simplify_expressions::SimplifyExpressions;
 use datafusion::optimizer::{OptimizerContext, OptimizerRule};
 
 pub(crate) use self::batch::to_batch;
+use crate::Catalog;
 use crate::plans::{columns, project_as};
 
 /// The rules that are sound for a stream. DataFusion's others remove inputs, reorder joins or disguise `DISTINCT`.
@@ -34,9 +35,9 @@ pub(crate) fn rules() -> Vec<Arc<dyn OptimizerRule + Send + Sync>> {
     ]
 }
 
-pub(crate) fn optimize(plan: LogicalPlan, state: &SessionState, zone: &str) -> Result<LogicalPlan> {
-    let output = plan.schema().clone();
-    let plan = windows::lower(subqueries::lower(plan)?, zone)?;
+pub(crate) fn optimize(plan: LogicalPlan, catalog: &Catalog) -> Result<LogicalPlan> {
+    let (state, output) = (catalog.state(), plan.schema().clone());
+    let plan = windows::lower(subqueries::lower(plan, catalog)?, catalog.time_zone())?;
     let plan = state.analyzer().execute_and_check(plan, state.config_options(), |_, _| {})?;
     let plan = windows::mark_sessions(plan)?;
     // Without a start time no rule can freeze the clock.

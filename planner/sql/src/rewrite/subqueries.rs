@@ -5,39 +5,33 @@
 use std::sync::Arc;
 
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::common::{Column, DFSchema, Result, ScalarValue, TableReference};
+use datafusion::common::{Column, Result, ScalarValue, TableReference};
 use datafusion::functions_aggregate::count::count;
 use datafusion::functions_aggregate::first_last::first_value;
 use datafusion::logical_expr::expr::{Exists, InSubquery};
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::split_conjunction_owned;
-use datafusion::logical_expr::{
-    Aggregate, Distinct, EmptyRelation, Expr, ExprSchemable, JoinType, LogicalPlan, lit, when,
-};
+use datafusion::logical_expr::{Aggregate, Distinct, EmptyRelation, Expr, JoinType, LogicalPlan, lit, when};
 
 use super::correlation::{Lifted, carry, group, is_correlated, lift};
 use super::only_row::only_row;
+use crate::Catalog;
 use crate::error::refuse;
 use crate::nodes::exactly;
 use crate::plans::{balanced, column, columns, contains, filter, join, project_as, qualify, replace};
 
-pub(super) fn lower(plan: LogicalPlan) -> Result<LogicalPlan> {
-    Lowering { names: 0 }.plan(plan)
+pub(super) fn lower(plan: LogicalPlan, catalog: &Catalog) -> Result<LogicalPlan> {
+    Lowering { catalog, names: 0 }.plan(plan)
 }
 
 fn is_subquery(expr: &Expr) -> bool {
     matches!(expr, Expr::ScalarSubquery(_) | Expr::Exists(_) | Expr::InSubquery(_) | Expr::SetComparison(_))
 }
 
-/// `inner`, in the type in which it is compared with `outer`, so that equal values fall into one group.
-pub(super) fn as_compared_with(inner: Expr, outer: &Expr, schema: &DFSchema) -> Result<Expr> {
-    let common = crate::bind::common_type(&[inner.get_type(schema)?, outer.get_type(schema)?])?;
-    inner.cast_to(&common, schema)
-}
-
-struct Lowering {
+pub(super) struct Lowering<'a> {
+    pub(super) catalog: &'a Catalog,
     /// How many names have been made up.
-    names: usize,
+    pub(super) names: usize,
 }
 
 /// A subquery as the right side of a join.
@@ -48,7 +42,7 @@ struct Side {
     name: String,
 }
 
-impl Lowering {
+impl Lowering<'_> {
     fn plan(&mut self, plan: LogicalPlan) -> Result<LogicalPlan> {
         Ok(plan.transform_up(|node| self.node(node))?.data)
     }
@@ -167,9 +161,11 @@ impl Lowering {
         let mut plan = self.plan(subquery.clone())?;
         if !with_values {
             plan = existence(plan);
+        } else if let LogicalPlan::Distinct(Distinct::All(input)) = plan {
+            plan = Arc::unwrap_or_clone(input);
         }
         let values = if with_values { columns(plan.schema()) } else { vec![lit(true)] };
-        let lifted = lift(&plan, &mut self.names)?;
+        let lifted = lift(&plan, self)?;
         self.side(lifted, values)
     }
 
@@ -179,7 +175,7 @@ impl Lowering {
         let name = format!("subquery {}", self.names);
         let count = values.len();
         let values = values.into_iter().enumerate().map(|(index, value)| value.alias(format!("{name} value {index}")));
-        let Lifted { plan, conditions } = carry(lifted, values.collect(), &mut self.names)?;
+        let Lifted { plan, conditions } = carry(lifted, values.collect(), self)?;
         let plan = qualify(plan, &name)?;
         let joined = |part: &Expr| {
             Ok(match part {
@@ -217,7 +213,7 @@ impl Lowering {
     fn join_totals(&mut self, input: &mut LogicalPlan, lifted: Lifted, calls: &[Expr]) -> Result<(Vec<Expr>, Expr)> {
         let name = |index| format!("total {index}");
         let named = calls.iter().enumerate().map(|(index, call)| call.clone().unalias().alias(name(index)));
-        let grouped = group(lifted, vec![], named.collect(), &mut self.names)?;
+        let grouped = group(lifted, vec![], named.collect(), self)?;
         let values = (0..calls.len()).map(|index| column(name(index))).chain([lit(true)]).collect();
         let Side { plan, mut values, conditions, .. } = self.side(grouped, values)?;
         *input = attach(input.clone(), plan, JoinType::Left, conditions)?;
@@ -229,7 +225,7 @@ impl Lowering {
         let plan = self.plan(subquery.clone())?;
         let [value] = exactly(columns(plan.schema()))?;
         if let Some((value, total)) = over_total(&plan, value.clone())? {
-            let lifted = lift(&total.input, &mut self.names)?;
+            let lifted = lift(&total.input, self)?;
             let results = self.totals(input, lifted, total.aggr_expr.clone())?;
             return replace(value, |part| match part {
                 Expr::Column(used) => Ok(Some(results[total.schema.index_of_column(used)?].clone())),
@@ -237,7 +233,7 @@ impl Lowering {
                 _ => Ok(None),
             });
         }
-        let lifted = lift(&plan, &mut self.names)?;
+        let lifted = lift(&plan, self)?;
         let results = self.totals(input, lifted, vec![first_value(value, vec![]), count(lit(1i64))])?;
         Ok(only_row(results))
     }

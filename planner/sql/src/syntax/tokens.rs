@@ -95,7 +95,7 @@ pub(super) fn check_depth(tokens: &[TokenWithSpan], file: &str) -> Result<()> {
         } else if outer.iter().chain([&level]).map(|level| level.operators + level.relations).sum::<usize>()
             > CHAIN_LENGTH
         {
-            format!("more than {CHAIN_LENGTH} operators, joins or unions in a row. Use IN (…), or a join with a table")
+            format!("more than {CHAIN_LENGTH} operators, joins or unions in a row. Use IN (…), or a table")
         } else {
             continue;
         };

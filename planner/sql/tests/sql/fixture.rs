@@ -51,9 +51,12 @@ pub(crate) fn catalog() -> Catalog {
 }
 
 pub(crate) fn run(catalog: &Catalog, plan: LogicalPlan) -> Result<Vec<RecordBatch>> {
+    let streaming = catalog.optimize(plan.clone())?;
     let plan = catalog.batch_plan(plan)?;
     tokio::runtime::Builder::new_current_thread().build().unwrap().block_on(async {
         let physical = catalog.state().create_physical_plan(&plan).await?;
+        let types = |schema: &Schema| schema.fields().iter().map(|field| field.data_type().clone()).collect::<Vec<_>>();
+        assert_eq!(types(&physical.schema()), types(streaming.schema().as_arrow()), "{streaming}");
         Ok(collect(physical, catalog.state().task_ctx()).await?)
     })
 }

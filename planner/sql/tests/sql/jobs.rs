@@ -137,3 +137,9 @@ fn faulty_statements_are_refused_with_their_place() {
         assert!(message.contains(wanted), "{job}: {message}");
     }
 }
+
+#[test]
+fn the_manuals_job_plans() {
+    let job = include_str!("../../../../docs/sql.md").split("```").nth(1).unwrap().strip_prefix("sql").unwrap();
+    assert_eq!(declare(&mut Catalog::new("UTC").unwrap(), job, |_| vec![]), Ok(()));
+}

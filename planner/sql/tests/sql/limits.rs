@@ -2,7 +2,7 @@
 
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
-use rillway_sql::parse_job;
+use rillway_sql::{STACK_BYTES, parse_job};
 
 use crate::fixture::{catalog, declare, lines, run};
 
@@ -43,13 +43,28 @@ fn aliases_that_double_an_expression_are_refused() {
 }
 
 #[test]
-fn long_generated_queries_run() {
+fn long_generated_queries_run_on_the_stated_stack() {
+    std::thread::Builder::new().stack_size(STACK_BYTES).spawn(run_long_queries).unwrap().join().unwrap();
+}
+
+#[test]
+fn steps_that_would_merge_into_a_deep_expression_are_refused() {
+    let steps = joined(20, ", ", |n| format!("c{} AS (SELECT id{} AS id FROM c{n})", n + 1, " + 1".repeat(60)));
     let catalog = catalog();
+    let plan = catalog.plan_sql(&format!("WITH c0 AS (SELECT id FROM t), {steps} SELECT * FROM c20")).unwrap();
+    assert!(catalog.optimize(plan).map(drop).unwrap_err().message.contains("1000 operations in a row"));
+}
+
+fn run_long_queries() {
+    let catalog = catalog();
+    let steps = joined(40, ", ", |n| format!("c{} AS (SELECT id + 1 + 1 + 1 + 1 + 1 + 1 + 1 AS id FROM c{n})", n + 1));
     for (query, wanted) in [
         (format!("SELECT count(*) FROM t WHERE {}", joined(300, " OR ", |n| format!("id > {}", n + 3))), "2"),
+        (format!("SELECT count(*) FROM t WHERE {}", joined(300, " AND ", |n| format!("kind <> 'k{n}'"))), "4"),
         (format!("SELECT count(*) FROM t WHERE id IN ({})", joined(5_000, ", ", |n| (2 * n).to_string())), "2"),
         (format!("SELECT count(*) FROM ({})", joined(100, " UNION ALL ", |n| format!("SELECT {n}"))), "100"),
-        (format!("SELECT {} FROM t WHERE id = 1", joined(60, " + ", |_| "n".to_owned())), "600"),
+        (format!("SELECT {} FROM t WHERE id = 1", joined(195, " + ", |_| "n".to_owned())), "1950"),
+        (format!("WITH c0 AS (SELECT id FROM t), {steps} SELECT max(id) FROM c40"), "285"),
         (format!("SELECT {}id{} FROM t WHERE id = 1", "abs(".repeat(60), ")".repeat(60)), "1"),
         (format!("SELECT count(*) FROM {}t{}", "(SELECT id FROM ".repeat(60), ")".repeat(60)), "5"),
     ] {
@@ -70,7 +85,8 @@ fn no_damage_to_a_job_causes_a_panic() {
     let words: Vec<_> = queries.iter().flat_map(|query| query.split(' ')).collect();
     let catalog = catalog();
     let config = Config { cases: 600, rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..Config::default() };
-    proptest!(config, |(query in prop::sample::select(queries), word in prop::sample::select(words), at: prop::sample::Index)| {
+    let (queries, words) = (prop::sample::select(queries), prop::sample::select(words));
+    proptest!(config, |(query in queries, word in words, at: prop::sample::Index)| {
         let mut parts: Vec<_> = query.split(' ').collect();
         *at.get_mut(&mut parts) = word;
         let job = format!("INSERT INTO s {}", parts.join(" "));

@@ -42,9 +42,10 @@ fn a_row_is_in_exactly_the_windows_that_hold_it() {
     let catalog = Catalog::new("UTC").unwrap();
     proptest!(config(), |(times in times(), slide in 1i64..8, extra in -5i64..12, offset in -7i64..8)| {
         let (size, offset) = (slide + extra.max(0), offset % slide);
-        let query = format!("SELECT window.* FROM (SELECT window(ts, '{size} us', '{slide} us', '{offset} us') FROM t)");
+        let query = format!("SELECT window(ts, '{size} us', '{slide} us', '{offset} us').* FROM t");
         let starts = |time: i64| (time - size + 1..=time).filter(move |start| (start - offset) % slide == 0);
-        let mut wanted: Vec<_> = times.iter().flatten().flat_map(|time| starts(*time)).map(|start| (start, start + size)).collect();
+        let starts = times.iter().flatten().flat_map(|time| starts(*time));
+        let mut wanted: Vec<_> = starts.map(|start| (start, start + size)).collect();
         wanted.sort_unstable();
         prop_assert_eq!(bounds(&catalog, &times, &query).unwrap(), wanted);
     });
