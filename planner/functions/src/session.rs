@@ -57,6 +57,8 @@ pub fn install(builder: SessionStateBuilder, time_zone: &str) -> Result<SessionS
         [Arc::new(SparkPlanner(Arc::clone(&functions))), Arc::new(AggregatePlanner::new(&session))];
     builder.expr_planners().get_or_insert_default().splice(..0, planners);
 
+    lambda::pushdown::protect(builder.physical_optimizers().get_or_insert_default());
+
     let rules = &mut builder.analyzer().get_or_insert_with(Analyzer::new).rules;
     let position = rules.iter().position(|rule| rule.name() == "type_coercion").unwrap_or(rules.len());
     rules.insert(position, Arc::new(SparkSemantics(functions)));

@@ -9,7 +9,7 @@ use datafusion::logical_expr::{AggregateUDF, Signature, Volatility};
 
 use super::collect::{self, Keep};
 use super::extreme::Extreme;
-use super::fold::CountIf;
+use super::fold::{BitXor, CountIf};
 use super::pick::{self, Rule};
 use super::{Aggregate, Make, moments, percentile, sketch, sum};
 use crate::cast::OnFailure;
@@ -19,12 +19,13 @@ use crate::types::{array_of, decimal, is_datetime};
 
 type Typing = fn(&[DataType]) -> Option<Typed>;
 
-const DEFINITIONS: [(&str, Typing, Make); 22] = [
+const DEFINITIONS: [(&str, Typing, Make); 23] = [
     ("sum", sum_typing, |setup| sum::make(setup, false, OnFailure::Error)),
     ("try_sum", sum_typing, |setup| sum::make(setup, false, OnFailure::Null)),
     ("avg mean", average_typing, |setup| sum::make(setup, true, OnFailure::Error)),
     ("try_avg", average_typing, |setup| sum::make(setup, true, OnFailure::Null)),
     ("count_if", |_| Some((vec![Boolean], Int64)), |_| Ok(Box::<CountIf>::default())),
+    ("bit_xor", integer, |setup| Ok(Box::new(BitXor { result: setup.result.clone(), bits: Vec::new() }))),
     ("first any_value", same_type, |setup| pick::make(setup, Rule::First)),
     ("last", same_type, |setup| pick::make(setup, Rule::Last)),
     ("max_by", value_and_key, |setup| pick::make(setup, Rule::Greatest)),
@@ -83,6 +84,10 @@ fn real(_: &[DataType]) -> Option<Typed> {
 
 fn same_type(types: &[DataType]) -> Option<Typed> {
     types.first().map(|ty| (vec![ty.clone()], ty.clone()))
+}
+
+fn integer(types: &[DataType]) -> Option<Typed> {
+    same_type(types).filter(|(_, ty)| ty.is_integer())
 }
 
 fn value_and_key(types: &[DataType]) -> Option<Typed> {

@@ -1,4 +1,4 @@
-//! Aggregates whose state is one number for each group: `count_if`, and `min` and `max` of floats.
+//! Aggregates whose state is one number for each group: `count_if`, `bit_xor`, and `min` and `max` of floats.
 
 use std::sync::Arc;
 
@@ -39,6 +39,38 @@ impl Groups for CountIf {
 
     fn size(&self) -> usize {
         self.0.capacity() * size_of::<i64>()
+    }
+}
+
+/// DataFusion's grouped `bit_xor` ignores `DISTINCT`.
+pub(super) struct BitXor {
+    pub(super) result: DataType,
+    pub(super) bits: Vec<Option<i64>>,
+}
+
+impl Groups for BitXor {
+    fn update(&mut self, values: &[ArrayRef], batch: Batch<'_>) -> Result<()> {
+        self.bits.resize(batch.group_count, None);
+        let longs = cast(&values[0], &DataType::Int64)?;
+        let numbers = longs.as_primitive::<Int64Type>().values();
+        batch.for_each(Some(&longs), |row, group| *self.bits[group].get_or_insert(0) ^= numbers[row]);
+        Ok(())
+    }
+
+    fn merge(&mut self, state: &[ArrayRef], batch: Batch<'_>) -> Result<()> {
+        self.update(state, batch)
+    }
+
+    fn state(&mut self, emit: EmitTo) -> Result<Vec<ArrayRef>> {
+        Ok(vec![self.evaluate(emit)?])
+    }
+
+    fn evaluate(&mut self, emit: EmitTo) -> Result<ArrayRef> {
+        Ok(cast(&Int64Array::from(emit.take_needed(&mut self.bits)), &self.result)?)
+    }
+
+    fn size(&self) -> usize {
+        self.bits.capacity() * size_of::<Option<i64>>()
     }
 }
 

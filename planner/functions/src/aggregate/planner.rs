@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use arrow::datatypes::DataType;
 use datafusion::common::{Result, ScalarValue, plan_err};
 use datafusion::functions_aggregate::first_last::{first_value_udaf, last_value_udaf};
 use datafusion::logical_expr::expr::NullTreatment;
@@ -32,6 +33,14 @@ impl ExprPlanner for AggregatePlanner {
         {
             call.null_treatment = ignore.then_some(NullTreatment::IgnoreNulls);
             call.args.pop();
+        }
+        // DataFusion would hand the sort keys to these as further arguments.
+        if matches!(name, "count" | "min" | "max") || name.starts_with("bit_") || name.starts_with("bool_") {
+            call.order_by.clear();
+        }
+        if let ("nth_value", [_, Expr::Literal(position @ ScalarValue::Int32(_), _)]) = (name, call.args.as_mut_slice())
+        {
+            *position = position.cast_to(&DataType::Int64)?;
         }
         // Only DataFusion's aggregates take ORDER BY, and only Spark's have Spark's results without it.
         let own = |name: &str| self.0.iter().find(|function| function.name() == name).cloned();

@@ -69,11 +69,6 @@ impl ScalarUDFImpl for SparkCast {
         &self.name
     }
 
-    /// Like DataFusion's cast, this one leaves a column's name alone.
-    fn schema_name(&self, args: &[Expr]) -> Result<String> {
-        Ok(args.iter().map(|arg| arg.schema_name().to_string()).collect())
-    }
-
     fn signature(&self) -> &Signature {
         &self.signature
     }

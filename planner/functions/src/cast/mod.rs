@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, StructArray, new_null_array};
 use arrow::compute::{CastOptions, cast_with_options};
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DataType, Float64Type};
 use datafusion::common::{Result, exec_err, plan_err};
 
 pub(crate) use expression::{SparkCast, cast_expr};
@@ -97,8 +97,10 @@ pub(crate) fn cast(array: &ArrayRef, to: &DataType, on_failure: OnFailure, sessi
                 _ if is_castable(from, to) => atomic::convert(array, to, session)?,
                 _ => return refuse(from, to),
             };
-            if on_failure == OnFailure::Error && result.null_count() > array.null_count() {
-                let row = (0..array.len()).find(|&row| array.is_valid(row) && result.is_null(row)).unwrap_or(0);
+            if on_failure == OnFailure::Error
+                && result.null_count() > array.null_count()
+                && let Some(row) = first_failure(array, &result)
+            {
                 return exec_err!(
                     "the {} {} cannot be cast to {}. Correct the value, or use try_cast to get NULL instead",
                     type_name(from),
@@ -109,4 +111,13 @@ pub(crate) fn cast(array: &ArrayRef, to: &DataType, on_failure: OnFailure, sessi
             Ok(result)
         }
     }
+}
+
+/// A float that is not finite is a null decimal in Spark, not an error.
+fn first_failure(array: &ArrayRef, result: &ArrayRef) -> Option<usize> {
+    let doubles = array.data_type().is_floating() && result.data_type().is_decimal();
+    let doubles = doubles.then(|| arrow::compute::cast(array, &DataType::Float64).ok()).flatten();
+    let is_finite =
+        |row| doubles.as_ref().is_none_or(|doubles| doubles.as_primitive::<Float64Type>().value(row).is_finite());
+    (0..array.len()).find(|&row| array.is_valid(row) && result.is_null(row) && is_finite(row))
 }

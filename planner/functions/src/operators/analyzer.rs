@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use arrow::datatypes::DataType;
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::common::{DFSchema, Result, plan_err};
+use datafusion::common::{DFSchema, Result, ScalarValue, plan_err};
 use datafusion::config::ConfigOptions;
 use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{
-    BinaryExpr, Expr, ExprSchemable, LogicalPlan, Operator, Projection, Union, WindowFunctionDefinition,
+    BinaryExpr, Expr, ExprSchemable, LogicalPlan, Operator, Projection, Union, WindowFunctionDefinition, lit,
 };
 use datafusion::optimizer::AnalyzerRule;
 
@@ -124,7 +124,12 @@ impl Rewriter<'_> {
                 self.unify_for_comparison(vec![&mut range.expr, &mut range.low, &mut range.high])?
             }
             Expr::InList(set) => {
-                self.unify_for_comparison([&mut *set.expr].into_iter().chain(&mut set.list).collect())?
+                self.unify_for_comparison([&mut *set.expr].into_iter().chain(&mut set.list).collect())?;
+                // DataFusion looks floats up by their bits. Adding zero makes the two zeros one.
+                let ty = self.canonical_type(&set.expr)?;
+                for operand in [&mut *set.expr].into_iter().chain(&mut set.list).filter(|_| ty.is_floating()) {
+                    *operand = self.functions.call("add", vec![take(operand), lit(ScalarValue::new_zero(&ty)?)])?;
+                }
             }
             Expr::Like(like) => {
                 for operand in [&mut like.expr, &mut like.pattern] {

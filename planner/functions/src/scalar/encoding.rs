@@ -1,18 +1,33 @@
 //! Digests, character sets, number bases and URLs.
 
 use arrow::datatypes::DataType::{Binary, Int32, Int64, Utf8};
+use base64::Engine;
+use base64::engine::GeneralPurpose;
+use base64::engine::general_purpose::{NO_PAD, STANDARD};
 use datafusion::common::{Result, exec_err};
 use datafusion::functions::crypto;
-use datafusion_spark::function::{hash, math, string, url};
+use datafusion_spark::function::{hash, math, url};
 
 use crate::function::{Bytes, Int, Library, Long, Str, define};
+
+/// Spark breaks Base64 into lines of 76 characters.
+const MIME_LINE_BYTES: usize = 57;
+const LENIENT: GeneralPurpose =
+    GeneralPurpose::new(&base64::alphabet::STANDARD, NO_PAD.with_decode_allow_trailing_bits(true));
 
 pub(super) fn register(library: &mut Library) {
     library.delegate("md5", &[Binary], Utf8, crypto::md5());
     library.delegate("sha1 sha", &[Binary], Utf8, hash::sha1());
     library.delegate("sha2", &[Binary, Int32], Utf8, hash::sha2());
     library.delegate("crc32", &[Binary], Int64, hash::crc32());
-    library.delegate("base64", &[Binary], Utf8, string::base64());
+    define!(library, "base64", |bytes: Bytes| -> Str {
+        bytes.chunks(MIME_LINE_BYTES).map(|line| STANDARD.encode(line)).collect::<Vec<_>>().join("\r\n")
+    });
+    define!(library, "unbase64", |text: Str| -> Bytes {
+        let digits: Vec<_> = text.bytes().filter(|byte| byte.is_ascii_alphanumeric() || b"+/".contains(byte)).collect();
+        let Ok(bytes) = LENIENT.decode(digits) else { return exec_err!("unbase64 got a text that is cut short") };
+        bytes
+    });
     library.delegate("unhex", &[Utf8], Binary, math::unhex());
     library.delegate("url_encode", &[Utf8], Utf8, url::url_encode());
     library.delegate("url_decode", &[Utf8], Utf8, url::url_decode());

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray};
 use arrow::datatypes::{DataType, Decimal128Type, Float64Type};
-use datafusion::common::{Result, exec_datafusion_err};
+use datafusion::common::{Result, exec_datafusion_err, exec_err};
 
 use crate::cast::number::{decimal_to_double, fits, parse_decimal, power_of_ten, rescale, scientific, write_decimal};
 use crate::cast::{OnFailure, cast};
@@ -64,7 +64,12 @@ pub(super) fn register(library: &mut Library) {
         library.add(name, typing, move |args| round(args, mode)).defaults(1, [0]);
     }
     for (name, mode) in [("floor", Mode::Floor), ("ceil ceiling", Mode::Ceiling)] {
-        define!(library, name, |x: Double| -> Long { (if mode == Mode::Floor { x.floor() } else { x.ceil() }) as i64 });
+        define!(library, name, |x: Double| -> Long {
+            if x.abs() > i64::MAX as f64 {
+                return exec_err!("rounding {x:e} overflows BIGINT. Use rint, which gives a DOUBLE");
+            }
+            (if mode == Mode::Floor { x.floor() } else { x.ceil() }) as i64
+        });
         let whole = |call: &Call<'_>| {
             matches!(call.types, [ty] if ty.is_integer()).then(|| (vec![DataType::Int64], DataType::Int64))
         };

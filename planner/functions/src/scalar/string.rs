@@ -109,10 +109,10 @@ fn edits(library: &mut Library) {
         out.as_str()
     });
     define!(library, "repeat", |text: Str, count: Int| -> Str {
-        check_size(text.len() * count.max(0) as usize)?;
+        check_length(text.len() * count.max(0) as usize)?;
         text.repeat(count.max(0) as usize)
     });
-    define!(library, "space", |count: Int| -> Str { " ".repeat(count.max(0) as usize) });
+    define!(library, "space", |count: Int| -> Str { " ".repeat(check_length(count.max(0) as usize)?) });
     define!(library, "replace", |text: Str, old: Str, new: Str| -> Str {
         if old.is_empty() { text.to_owned() } else { text.replace(old, new) }
     })
@@ -120,7 +120,7 @@ fn edits(library: &mut Library) {
     for (name, before) in [("lpad", true), ("rpad", false)] {
         define!(library, name, args, [out = String::new()], |text: Str, length: Int, padding: Str| -> Str {
             let kept = substring(text, 1, length);
-            let padding = padding.chars().cycle().take(length.max(0) as usize - kept.chars().count());
+            let padding = padding.chars().cycle().take(check_length(length.max(0) as usize)? - kept.chars().count());
             out.clear();
             out.push_str(if before { "" } else { kept });
             out.extend(padding);
@@ -135,6 +135,15 @@ fn edits(library: &mut Library) {
         [before, new, substring(text, start.saturating_add(length), i32::MAX)].concat()
     })
     .defaults(3, [-1]);
+}
+
+/// A mistaken count would otherwise take all memory.
+fn check_length(length: usize) -> Result<usize> {
+    const MAX_LENGTH: usize = 100_000_000;
+    if length > MAX_LENGTH {
+        return exec_err!("a repeated or padded string would be longer than {MAX_LENGTH}. Check the count");
+    }
+    Ok(length)
 }
 
 /// How many units to skip and to take. A negative start counts from the end, and 0 is the same as 1.

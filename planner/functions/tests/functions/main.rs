@@ -1,5 +1,6 @@
 //! Tests of the public interface.
 
+mod edges;
 mod plans;
 mod query;
 mod recorded;

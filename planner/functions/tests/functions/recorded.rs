@@ -93,7 +93,8 @@ async fn answer(catalog: &Catalog, expression: &str, relation: &str, columns: bo
 /// What an error must say, by the class of Spark's.
 fn cure(class: &str) -> &'static str {
     match class {
-        "DIVIDE_BY_ZERO" | "REMAINDER_BY_ZERO" | "ARITHMETIC_OVERFLOW" | "BINARY_ARITHMETIC_OVERFLOW" => "try_",
+        "DIVIDE_BY_ZERO" | "REMAINDER_BY_ZERO" => "try_",
+        "ARITHMETIC_OVERFLOW" | "BINARY_ARITHMETIC_OVERFLOW" => "overflows",
         "CAST_INVALID_INPUT" | "CAST_OVERFLOW" => "try_cast",
         "INVALID_ARRAY_INDEX" => "Use get",
         "INVALID_ARRAY_INDEX_IN_ELEMENT_AT" => "try_element_at",

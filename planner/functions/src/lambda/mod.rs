@@ -1,5 +1,7 @@
 //! Functions that apply a lambda to the elements of arrays and the entries of maps.
 
+pub(crate) mod pushdown;
+
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Int32Array, UInt32Array};
