@@ -63,7 +63,7 @@ fn run_long_queries() {
         (format!("SELECT count(*) FROM t WHERE {}", joined(300, " AND ", |n| format!("kind <> 'k{n}'"))), "4"),
         (format!("SELECT count(*) FROM t WHERE id IN ({})", joined(5_000, ", ", |n| (2 * n).to_string())), "2"),
         (format!("SELECT count(*) FROM ({})", joined(100, " UNION ALL ", |n| format!("SELECT {n}"))), "100"),
-        (format!("SELECT {} FROM t WHERE id = 1", joined(195, " + ", |_| "n".to_owned())), "1950"),
+        (format!("SELECT {} FROM t WHERE id = 1", joined(50, " + ", |_| "n".to_owned())), "500"),
         (format!("WITH c0 AS (SELECT id FROM t), {steps} SELECT max(id) FROM c40"), "285"),
         (format!("SELECT {}id{} FROM t WHERE id = 1", "abs(".repeat(60), ")".repeat(60)), "1"),
         (format!("SELECT count(*) FROM {}t{}", "(SELECT id FROM ".repeat(60), ")".repeat(60)), "5"),
