@@ -1,1 +1,16 @@
-//! Versioned keyed state: the store trait, an in-memory store and Arrow checkpoints.
+#![doc = include_str!("../README.md")]
+
+mod checkpoint;
+mod error;
+mod key_group;
+pub mod kit;
+mod memory;
+mod store;
+mod table;
+
+pub use checkpoint::{Archive, Manifest, Segment};
+pub use error::{Error, Result};
+pub use key_group::{KeyGroup, Partitioner};
+pub use memory::MemoryBackend;
+pub use store::{Backend, Found, Store, TableSpec};
+pub use table::{Change, Table};

@@ -1,0 +1,73 @@
+//! What the log holds.
+
+use std::collections::BTreeMap;
+
+use rillway_connector::{CommitId, Epoch, EventTime, Generation, Position, Range, Staged};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+/// What an epoch is to read.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct EpochPlan {
+    /// The epoch.
+    pub epoch: Epoch,
+    /// The time that `now()` gives in it.
+    pub processing_time: EventTime,
+    /// The new input of each source that has any, by the source's name.
+    pub ranges: BTreeMap<String, Range>,
+}
+
+/// An epoch that has run.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct CommittedEpoch {
+    /// What it read.
+    pub plan: EpochPlan,
+    /// What it staged, by the sink's name.
+    pub staged: BTreeMap<String, Vec<Staged>>,
+}
+
+/// Where every source stood before an epoch.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Snapshot {
+    /// The first epoch whose ranges the positions do not include.
+    pub before: Epoch,
+    /// The positions, by the source's name.
+    pub positions: BTreeMap<String, Position>,
+}
+
+/// A point of no return.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Commit {
+    /// Its id, above that of every earlier commit.
+    pub id: CommitId,
+    /// The epochs that it makes final, in order. A commit that only tidies up has none.
+    pub epochs: Vec<CommittedEpoch>,
+    /// The epoch that runs next.
+    pub next_epoch: Epoch,
+    /// Positions as of one of its epochs, or of its end. They make all earlier entries unnecessary.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub snapshot: Option<Snapshot>,
+    /// All else that the query needs to go on from here, such as its watermarks and state files.
+    pub state: Value,
+}
+
+/// One file of the log. Everything but the commit restates the whole truth, so only the newest entry's word counts.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Entry {
+    pub(crate) query_id: String,
+    pub(crate) sequence: u64,
+    pub(crate) generation: Generation,
+    pub(crate) published: Option<CommitId>,
+    pub(crate) planned: Vec<EpochPlan>,
+    pub(crate) commit: Option<Commit>,
+}
+
+pub(crate) const ENTRIES: &str = "log";
+
+pub(crate) fn file_name(number: u64) -> String {
+    format!("{number:020}.json")
+}
+
+pub(crate) fn file_number(name: &str) -> Option<u64> {
+    name.strip_suffix(".json").filter(|digits| digits.len() == 20)?.parse().ok()
+}

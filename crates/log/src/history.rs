@@ -1,0 +1,92 @@
+//! Reads the log back.
+
+use rillway_connector::{CommitId, Epoch, Generation, Position, Range};
+use rillway_storage::Folder;
+
+use crate::entry::{ENTRIES, Entry, file_name, file_number};
+use crate::{Commit, EpochPlan, Error, Result, Snapshot, envelope, fence};
+
+/// What a restart needs of the log.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct History {
+    /// The id that the query's first start gave it.
+    pub query_id: Option<String>,
+    /// The commits from the last one with a snapshot on, oldest first.
+    pub commits: Vec<Commit>,
+    /// The epochs that were planned and not committed, oldest first.
+    pub planned: Vec<EpochPlan>,
+    /// The last commit known to have been published.
+    pub published: Option<CommitId>,
+    pub(crate) span: Span,
+    /// The generation that wrote the newest entry.
+    pub(crate) generation: Generation,
+}
+
+/// The entry numbers in use.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Span {
+    /// The oldest that exists.
+    pub(crate) first: u64,
+    /// The oldest that a restart reads.
+    pub(crate) needed: u64,
+    /// The one to write next.
+    pub(crate) next: u64,
+}
+
+impl History {
+    /// Reads the log of the checkpoint in `folder`, and changes nothing.
+    pub async fn read(folder: &Folder) -> Result<Self> {
+        let recorded = fence::recorded_entries(folder).await?;
+        let entries = folder.child(ENTRIES);
+        let numbers: Vec<_> = entries.list().await?.iter().filter_map(|file| file_number(&file.name)).collect();
+        let next = numbers.iter().max().map_or(0, |newest| newest + 1).max(recorded);
+        let span = Span { first: numbers.into_iter().min().unwrap_or(0), needed: 0, next };
+        let mut history = Self { span, ..Self::default() };
+        for sequence in (0..next).rev() {
+            let entry: Entry = envelope::read(&entries, &file_name(sequence)).await?;
+            if sequence + 1 == next {
+                history.query_id = Some(entry.query_id.clone());
+                (history.planned, history.published) = (entry.planned, entry.published);
+                history.generation = entry.generation;
+            }
+            if entry.sequence != sequence || history.query_id != Some(entry.query_id) {
+                let reason = "it was copied from another place in the log, or from another checkpoint".to_owned();
+                return Err(Error::Damaged { place: entries.describe(&file_name(sequence)), reason });
+            }
+            history.commits.extend(entry.commit);
+            if history.commits.last().is_some_and(|commit| commit.snapshot.is_some()) {
+                history.span.needed = sequence;
+                break;
+            }
+        }
+        history.commits.reverse();
+        Ok(history)
+    }
+
+    /// The newest commit.
+    pub fn last_commit(&self) -> Option<&Commit> {
+        self.commits.last()
+    }
+
+    /// The last logged position of `source`.
+    pub fn position(&self, source: &str) -> Option<&Position> {
+        self.snapshot()?.positions.get(source)
+    }
+
+    /// The ranges of `source` that were committed after [`position`](Self::position), oldest first.
+    pub fn ranges<'a>(&'a self, source: &'a str) -> impl Iterator<Item = &'a Range> {
+        let from = self.snapshot().map_or(Epoch(0), |snapshot| snapshot.before);
+        let plans = self.commits.iter().flat_map(|commit| &commit.epochs).map(|epoch| &epoch.plan);
+        plans.filter(move |plan| plan.epoch >= from).filter_map(move |plan| plan.ranges.get(source))
+    }
+
+    /// How many entries a restart reads.
+    pub fn entries(&self) -> u64 {
+        self.span.next - self.span.needed
+    }
+
+    fn snapshot(&self) -> Option<&Snapshot> {
+        self.commits.first()?.snapshot.as_ref()
+    }
+}

@@ -1,0 +1,127 @@
+//! Writes the log.
+
+use rillway_connector::{CommitId, Generation};
+use rillway_storage::{Folder, Lock};
+
+use crate::entry::{ENTRIES, Entry, file_name, file_number};
+use crate::fence::Fence;
+use crate::history::Span;
+use crate::{Commit, EpochPlan, Error, History, Result, envelope};
+
+/// How many entries stay for people to read, even when no restart needs them.
+const RETAINED_ENTRIES: u64 = 100;
+/// The most entries that one write deletes, so that compaction never stalls a commit.
+const DELETES_PER_WRITE: u64 = 4;
+
+/// A checkpoint that has been locked and read, and not yet changed. Dropping it leaves the log as it was.
+pub struct Claim {
+    folder: Folder,
+    lock: Option<Lock>,
+    history: History,
+}
+
+impl Claim {
+    /// Locks the checkpoint in `folder`, where the storage has locks, and reads its log.
+    pub async fn new(folder: Folder) -> Result<Self> {
+        let lock = match folder.lock("lock").await {
+            Err(rillway_storage::Error::Locked(_)) => return Err(Error::InUse(folder.to_string())),
+            other => other?,
+        };
+        Ok(Self { history: History::read(&folder).await?, folder, lock })
+    }
+
+    /// The log as it was read.
+    pub fn history(&self) -> &History {
+        &self.history
+    }
+
+    /// Becomes the only writer. The history returned includes whatever an earlier writer added since the claim.
+    /// An empty log takes `new_id` as its query's id.
+    pub async fn start(self, new_id: &str) -> Result<(Log, History)> {
+        let Self { folder, lock, mut history } = self;
+        let fence = Fence::raise(&folder, history.span.next, history.generation).await?;
+        let entries = folder.child(ENTRIES);
+        let mut log = Log { entries, fence, query_id: String::new(), span: history.span, _lock: lock };
+        loop {
+            let files = log.entries.list().await?;
+            if files.iter().filter_map(|file| file_number(&file.name)).any(|number| number >= history.span.next) {
+                history = History::read(&folder).await?;
+            }
+            log.query_id = history.query_id.get_or_insert_with(|| new_id.to_owned()).clone();
+            log.span = history.span;
+            // This entry settles the race with a write that the last writer had in flight.
+            match log.append(None, history.planned.clone(), history.published).await {
+                Err(Error::Fenced(_)) => log.fence.check().await?,
+                Err(error) => return Err(error),
+                Ok(()) => {
+                    for leftover in files.iter().filter(|file| file.name.ends_with(".tmp")) {
+                        log.entries.delete(&leftover.name).await?;
+                    }
+                    return Ok((log, history));
+                }
+            }
+        }
+    }
+}
+
+/// The writer of a log.
+pub struct Log {
+    entries: Folder,
+    fence: Fence,
+    query_id: String,
+    span: Span,
+    _lock: Option<Lock>,
+}
+
+impl Log {
+    /// This writer's generation.
+    pub fn generation(&self) -> Generation {
+        self.fence.generation
+    }
+
+    /// The query's id.
+    pub fn query_id(&self) -> &str {
+        &self.query_id
+    }
+
+    /// Writes one entry, with a commit if there is one, all epochs that are planned and still uncommitted after it,
+    /// and the last commit that has been published.
+    ///
+    /// On `Ok` the entry is durable and every later writer will see it. On an error it may or may not count, so the
+    /// caller must stop and leave that to the next start.
+    pub async fn append(
+        &mut self,
+        commit: Option<Commit>,
+        planned: Vec<EpochPlan>,
+        published: Option<CommitId>,
+    ) -> Result<()> {
+        let (sequence, generation) = (self.span.next, self.fence.generation);
+        let has_snapshot = commit.as_ref().is_some_and(|commit| commit.snapshot.is_some());
+        let entry = Entry { query_id: self.query_id.clone(), sequence, generation, published, planned, commit };
+        match self.entries.create(&file_name(sequence), envelope::seal(&entry)?).await {
+            Err(rillway_storage::Error::AlreadyExists(_)) => return Err(self.fence.fenced()),
+            other => other?,
+        }
+        self.fence.check().await?;
+        self.span.next += 1;
+        if has_snapshot {
+            self.span.needed = sequence;
+        }
+        self.compact(DELETES_PER_WRITE).await
+    }
+
+    /// Stops cleanly and gives up the lock.
+    pub async fn close(mut self) -> Result<()> {
+        self.compact(u64::MAX).await?;
+        self.fence.record(self.span.next).await
+    }
+
+    async fn compact(&mut self, most: u64) -> Result<()> {
+        let keep_from = self.span.needed.min(self.span.next.saturating_sub(RETAINED_ENTRIES));
+        for sequence in self.span.first..keep_from.min(self.span.first.saturating_add(most)) {
+            self.entries.delete(&file_name(sequence)).await?;
+            self.span.first = sequence + 1;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,104 @@
+//! One checkpoint file: an Arrow IPC stream of a table's columns and a last column, `_deleted`.
+//!
+//! Each batch is all puts or all deletes, and a delete's values are null. Later rows override earlier ones.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use arrow::array::{AsArray, BooleanArray, RecordBatch, new_null_array};
+use arrow::buffer::{BooleanBuffer, Buffer};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use arrow::ipc::reader::StreamDecoder;
+use arrow::ipc::writer::StreamWriter;
+use bytes::Bytes;
+use rillway_storage::Folder;
+use serde::{Deserialize, Serialize};
+
+use crate::{Change, Error, Result, TableSpec};
+
+const VERSION_KEY: &str = "rillway.state.version";
+const VERSION: &str = "1";
+
+/// What the log records of one checkpoint file.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Segment {
+    /// The file's name in its table's folder.
+    pub name: String,
+    /// How many puts and deletes it holds.
+    pub rows: u64,
+    /// Its length.
+    pub bytes: u64,
+    /// The CRC-32 of its contents.
+    pub crc32: u32,
+    /// How many merges its rows have been through.
+    pub level: u8,
+}
+
+fn stored_schema(spec: &TableSpec) -> SchemaRef {
+    let mut fields = spec.schema.fields().to_vec();
+    fields.push(Arc::new(Field::new("_deleted", DataType::Boolean, false)));
+    Arc::new(Schema::new(fields).with_metadata(HashMap::from([(VERSION_KEY.to_owned(), VERSION.to_owned())])))
+}
+
+/// About how many bytes a change takes in a file.
+pub(super) fn size(change: &Change) -> usize {
+    change.rows().columns().iter().map(|column| column.to_data().get_slice_memory_size().unwrap_or(0)).sum()
+}
+
+pub(super) fn encode(spec: &TableSpec, name: String, level: u8, changes: Vec<Change>) -> Result<(Segment, Bytes)> {
+    let schema = stored_schema(spec);
+    let expected: usize = changes.iter().map(|change| size(change) * 9 / 8 + 1024).sum();
+    let mut writer = StreamWriter::try_new(Vec::with_capacity(expected + 1024), &schema)?;
+    let mut rows = 0;
+    for change in changes {
+        let (mut columns, count) = (change.rows().columns().to_vec(), change.rows().num_rows());
+        let absent = &spec.schema.fields()[columns.len()..];
+        columns.extend(absent.iter().map(|field| new_null_array(field.data_type(), count)));
+        let deleted = match change {
+            Change::Put(_) => BooleanBuffer::new_unset(count),
+            Change::Delete(_) => BooleanBuffer::new_set(count),
+        };
+        columns.push(Arc::new(BooleanArray::new(deleted, None)));
+        writer.write(&RecordBatch::try_new(schema.clone(), columns)?)?;
+        rows += count as u64;
+    }
+    let contents = Bytes::from(writer.into_inner()?);
+    Ok((Segment { name, rows, bytes: contents.len() as u64, crc32: crc32fast::hash(&contents), level }, contents))
+}
+
+/// Reads a file back, once it has proved to be the one that the log names.
+pub(super) async fn read(folder: &Folder, spec: &TableSpec, segment: &Segment) -> Result<Vec<Change>> {
+    let place = folder.describe(&segment.name);
+    let damaged = |reason: String| Error::Damaged { place: place.clone(), reason };
+    let contents = match folder.get(&segment.name).await {
+        Err(rillway_storage::Error::NotFound(_)) => return Err(damaged("it is missing".to_owned())),
+        other => other?,
+    };
+    if contents.len() as u64 != segment.bytes {
+        return Err(damaged(format!("it has {} bytes, and {} were written", contents.len(), segment.bytes)));
+    }
+    if crc32fast::hash(&contents) != segment.crc32 {
+        return Err(damaged("its checksum does not match".to_owned()));
+    }
+    let (mut decoder, mut buffer) = (StreamDecoder::new(), Buffer::from(contents));
+    let (expected, mut changes) = (stored_schema(spec), Vec::new());
+    while let Some(batch) = decoder.decode(&mut buffer).map_err(|error| damaged(error.to_string()))? {
+        let version = batch.schema_ref().metadata().get(VERSION_KEY).map_or("none", String::as_str);
+        if version != VERSION {
+            return Err(Error::TooNew { place, version: version.to_owned() });
+        }
+        let types = |schema: &Schema| Vec::from_iter(schema.fields().iter().map(|field| field.data_type().clone()));
+        if types(batch.schema_ref()) != types(&expected) {
+            return Err(Error::Unsupported(format!("{place} holds other columns than the table `{}`", spec.name)));
+        }
+        let (deleted, columns) = (batch.column(batch.num_columns() - 1), &batch.columns()[..batch.num_columns() - 1]);
+        let rows = RecordBatch::try_new(spec.schema.clone(), columns.to_vec())?;
+        changes.push(if deleted.as_boolean().true_count() == 0 {
+            Change::Put(rows)
+        } else {
+            Change::Delete(rows.project(&Vec::from_iter(0..spec.identity_columns()))?)
+        });
+    }
+    Ok(changes)
+}

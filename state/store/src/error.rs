@@ -1,0 +1,38 @@
+//! What can go wrong with state.
+
+/// The result of a state call.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// A failure of a store or of its checkpoint.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A checkpoint file is not what was written.
+    #[error("the checkpoint file {place} is damaged: {reason}. Restore it from a backup, or start a new checkpoint")]
+    Damaged {
+        /// The file.
+        place: String,
+        /// How that shows.
+        reason: String,
+    },
+    /// A checkpoint file is of a later format.
+    #[error("the checkpoint file {place} has format version {version}. Use the newer rillway that wrote it")]
+    TooNew {
+        /// The file.
+        place: String,
+        /// Its version.
+        version: String,
+    },
+    /// The rows cannot be kept.
+    #[error("{0}")]
+    Unsupported(String),
+    /// A file could not be read or written.
+    #[error(transparent)]
+    Storage(#[from] rillway_storage::Error),
+    /// A batch could not be built.
+    #[error(transparent)]
+    Arrow(#[from] arrow::error::ArrowError),
+    /// Background work ended without a result.
+    #[error("a checkpoint task stopped: {0}")]
+    Task(#[from] tokio::task::JoinError),
+}
