@@ -21,6 +21,12 @@ pub trait Source: Send + Sync {
     /// What is read, for people: `file in (json)`. It holds no secret.
     fn describe(&self) -> String;
 
+    /// Whether the source also takes rows back. Each batch then has one more column after those scanned, `_op`, which is
+    /// `+` for an insert and `-` for a delete. An update is a delete and then an insert, in the same batch.
+    fn is_changelog(&self) -> bool {
+        false
+    }
+
     /// Starts planning at `position`, or at the beginning. A position that belongs to other input is an
     /// [`Error::Invalid`](crate::Error::Invalid).
     async fn open(&self, position: Option<&Position>) -> Result<Box<dyn Cursor>>;

@@ -1,0 +1,56 @@
+//! Sliding windows by panes: the slices of time that no window's edge cuts.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, RecordBatch, TimestampMicrosecondArray};
+use arrow::datatypes::TimestampMicrosecondType;
+use rillway_planner::operation::Release;
+use rillway_planner::plan::Windows;
+
+use crate::chunk::{batch, keep, take_columns, times};
+use crate::{Result, Tick};
+
+/// The time up to which windows had closed before this epoch.
+pub(super) fn closed_until(release: Release, tick: &Tick) -> i64 {
+    if let Release::Watermark { lag } = release { tick.previous_watermark.minus(lag).0 } else { i64::MIN }
+}
+
+/// Replaces the time in `column` with the start of its pane, and counts the rows that miss a closed window.
+pub(super) fn into_panes(
+    rows: &RecordBatch,
+    column: usize,
+    windows: Windows,
+    closed: i64,
+) -> Result<(RecordBatch, u64)> {
+    let timed = times(rows, column);
+    let rows = if timed.null_count() > 0 { keep(rows, |row| timed.is_valid(row))? } else { rows.clone() };
+    let (times, pane, last_closed) = (times(&rows, column), gcd(windows.size, windows.slide), windows.last_end(closed));
+    let late = times.values().iter().filter(|&&time| time < last_closed).count();
+    let starts = times.unary::<_, TimestampMicrosecondType>(|time| {
+        time.saturating_sub(time.saturating_sub(windows.offset).rem_euclid(pane))
+    });
+    let mut columns = rows.columns().to_vec();
+    columns[column] = Arc::new(starts.with_data_type(times.data_type().clone()));
+    Ok((batch(rows.schema_ref(), columns, rows.num_rows())?, late as u64))
+}
+
+/// Yields each pane once for each open window that holds it, with the window's end in `column`.
+pub(super) fn into_windows(panes: &RecordBatch, column: usize, windows: Windows, closed: i64) -> Result<RecordBatch> {
+    let (mut picks, mut ends) = (Vec::new(), Vec::new());
+    for (pane, &start) in times(panes, column).values().iter().enumerate() {
+        let mut end = windows.last_end(start.saturating_add(windows.size));
+        while end > start.max(closed) {
+            picks.push(pane as u32);
+            ends.push(end);
+            end = end.saturating_sub(windows.slide);
+        }
+    }
+    let mut columns = take_columns(panes.columns(), &picks)?;
+    columns[column] =
+        Arc::new(TimestampMicrosecondArray::from(ends).with_data_type(columns[column].data_type().clone()));
+    batch(panes.schema_ref(), columns, picks.len())
+}
+
+fn gcd(a: i64, b: i64) -> i64 {
+    if b == 0 { a } else { gcd(b, a % b) }
+}

@@ -1,0 +1,162 @@
+//! The contract between an executor and a stateful operator.
+
+use std::sync::Arc;
+
+use arrow::array::ArrayRef;
+use arrow::compute::min;
+use arrow::datatypes::SchemaRef;
+use rillway_connector::{Epoch, EventTime};
+use rillway_planner::operation::{Operation, Release, Stateful};
+use rillway_planner::plan::Node;
+use rillway_state::{Table, TableSpec};
+
+use crate::chunk::{is_due, keep, numbers, times};
+use crate::{Chunk, Error, Output, Result, aggregate, dedup, join, regroup, result, running, session};
+
+/// The clocks of one epoch.
+#[derive(Debug, Clone, Copy)]
+pub struct Tick {
+    /// The epoch.
+    pub epoch: Epoch,
+    /// The watermark from before it, which decides what is late.
+    pub previous_watermark: EventTime,
+    /// The watermark after it, which decides what is yielded and freed. Until the epoch's sources have been read, it
+    /// is the previous one.
+    pub watermark: EventTime,
+    /// The time that `now()` gives.
+    pub processing_time: EventTime,
+}
+
+impl Tick {
+    /// The time at or before which state under `release` is freed.
+    pub(crate) fn frees(&self, release: Release) -> Option<i64> {
+        match release {
+            Release::Never => None,
+            Release::Watermark { lag } => Some(self.watermark.minus(lag).0),
+            Release::Idle(_) => Some(self.processing_time.0),
+        }
+    }
+
+    /// The expiry of `count` rows that are written now, if `release` goes by the clock.
+    pub(crate) fn idle_expiries(&self, release: Release, count: usize) -> Option<ArrayRef> {
+        let Release::Idle(micros) = release else { return None };
+        Some(numbers(vec![self.processing_time.0.saturating_add(micros); count]))
+    }
+}
+
+/// One partition's share of one epoch.
+pub struct Task<'a> {
+    /// For each input, what the collectors made of this partition's rows, in the order of the sources.
+    pub inputs: Vec<Vec<Chunk>>,
+    /// The partition's state, in the order of [`Operator::tables`].
+    pub tables: &'a mut [Table],
+    /// The clocks.
+    pub tick: Tick,
+    /// Whether this partition owns key group 0, and with it the rows that have no key.
+    pub is_first: bool,
+}
+
+/// A stateful operator. It holds nothing that changes: all that it remembers is in the tables that it is handed.
+pub trait Operator: Send + Sync {
+    /// The tables that each partition needs.
+    fn tables(&self) -> Vec<TableSpec>;
+
+    /// Starts the work on `input` that comes before the shuffle.
+    fn collector(&self, input: usize, tick: &Tick) -> Result<Box<dyn Collector + '_>>;
+
+    /// Runs one partition through one epoch. It is called in every epoch, with or without rows.
+    fn process(&self, task: Task<'_>, out: Output<'_>) -> Result<()>;
+
+    /// The processing time at which an epoch should run even without input, given one partition's state.
+    fn wakes_at(&self, _tables: &[Table]) -> Option<EventTime> {
+        None
+    }
+}
+
+/// Drops late rows and reduces the rest before the shuffle. What it yields still starts with the key.
+pub trait Collector {
+    /// Takes rows.
+    fn push(&mut self, chunk: Chunk, out: Output<'_>) -> Result<()>;
+
+    /// Yields what it still holds, and says how many rows were late.
+    fn finish(self: Box<Self>, out: Output<'_>) -> Result<u64>;
+}
+
+/// A stateful node with the schemas around it.
+pub(crate) struct Site {
+    pub(crate) name: String,
+    pub(crate) keys: usize,
+    pub(crate) routing: usize,
+    pub(crate) inputs: Vec<SchemaRef>,
+    pub(crate) output: SchemaRef,
+}
+
+impl Site {
+    /// A table keyed and routed as the node is. `part` tells a node's tables apart.
+    pub(crate) fn table(&self, part: &str, schema: SchemaRef) -> TableSpec {
+        let name = if part.is_empty() { self.name.clone() } else { format!("{}-{part}", self.name) };
+        TableSpec::new(name, schema, self.keys).routed_by(self.routing)
+    }
+}
+
+/// Makes the operator for a stateful node of a plan.
+pub fn operator(node: &Node, stateful: &Stateful) -> Result<Arc<dyn Operator>> {
+    let inputs = node.inputs.iter().map(|input| input.schema.clone()).collect();
+    let (name, keys, routing) = (stateful.name.clone(), stateful.keys, stateful.routing);
+    let site = Site { name, keys, routing, inputs, output: node.schema.clone() };
+    Ok(match stateful.operation.clone() {
+        Operation::Aggregate(plan) => Arc::new(aggregate::Aggregate::new(site, plan)?),
+        Operation::Session(plan) => Arc::new(session::Session::new(site, plan)?),
+        Operation::Dedup(plan) => Arc::new(dedup::Dedup { site, plan }),
+        Operation::Join(plan) => Arc::new(join::StreamJoin { site, plan }),
+        Operation::TemporalJoin(plan) => Arc::new(join::TemporalJoin { site, plan }),
+        Operation::Regroup(plan) => Arc::new(regroup::Regroup { site, plan }),
+        Operation::Running(plan) => Arc::new(running::Running::new(site, plan)?),
+        Operation::Limit(slice) => Arc::new(result::Limit { site, slice }),
+        Operation::Materialize => Arc::new(result::Materialize(site)),
+        Operation::Sort(order, slice) => Arc::new(result::Sort { site, order, slice }),
+        Operation::Net => Arc::new(result::Net(site)),
+        Operation::Custom(custom) => return Err(Error::Failed(format!("no operator runs {:?}", custom.logic))),
+    })
+}
+
+/// A collector that only drops late rows.
+#[derive(Default)]
+pub(crate) struct OnTime {
+    /// The column, and the time at or before which it is late.
+    limit: Option<(usize, i64)>,
+    pub(crate) late: u64,
+}
+
+impl OnTime {
+    /// `time` is the column, and how far the watermark is held back for it.
+    pub(crate) fn new(time: Option<(usize, i64)>, tick: &Tick) -> Self {
+        Self { limit: time.map(|(column, lag)| (column, tick.previous_watermark.minus(lag).0)), late: 0 }
+    }
+
+    /// Drops the rows whose state, kept by the time in `column`, `release` has already freed.
+    pub(crate) fn under(release: Release, column: usize, tick: &Tick) -> Self {
+        Self::new(if let Release::Watermark { lag } = release { Some((column, lag)) } else { None }, tick)
+    }
+
+    pub(crate) fn filter(&mut self, chunk: Chunk) -> Result<Chunk> {
+        let Some((column, limit)) = self.limit else { return Ok(chunk) };
+        let times = times(&chunk.rows, column);
+        if min(times).is_none_or(|earliest| earliest > limit) {
+            return Ok(chunk);
+        }
+        let rows = keep(&chunk.rows, |row| !is_due(times, row, limit))?;
+        self.late += (times.len() - rows.num_rows()) as u64;
+        Ok(Chunk { rows, ..chunk })
+    }
+}
+
+impl Collector for OnTime {
+    fn push(&mut self, chunk: Chunk, out: Output<'_>) -> Result<()> {
+        out(self.filter(chunk)?)
+    }
+
+    fn finish(self: Box<Self>, _out: Output<'_>) -> Result<u64> {
+        Ok(self.late)
+    }
+}

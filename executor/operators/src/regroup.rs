@@ -1,0 +1,174 @@
+//! Keeps each key's rows, and yields the difference between a function of them before an epoch and after it.
+//!
+//! This serves whatever cannot be updated from a summary: extremes under retractions, top N, and window functions.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, BooleanArray, RecordBatch};
+use arrow::datatypes::DataType;
+use datafusion::physical_expr::window::WindowExpr;
+use rillway_planner::operation::{self as plan, Emit, GroupFunction, Release};
+use rillway_state::{Table, TableSpec};
+
+use crate::accumulators::Calls;
+use crate::chunk::{Layout, batch, concat, conform, emit, keep, numbers, numbers_in, rows_of, take, take_columns};
+use crate::key_index::{Buckets, KeyIndex};
+use crate::multiset::{Multiset, emit_weighted, total_order};
+use crate::operator::{OnTime, Site};
+use crate::{Chunk, Collector, Operator, Output, Result, Task, Tick};
+
+pub(crate) struct Regroup {
+    pub(crate) site: Site,
+    pub(crate) plan: plan::Regroup,
+}
+
+/// Evaluates a window function on each run of `lengths` rows.
+pub(crate) fn evaluate_runs(function: &dyn WindowExpr, rows: &RecordBatch, lengths: &[usize]) -> Result<ArrayRef> {
+    let (mut values, mut start) = (Vec::new(), 0);
+    for &length in lengths.iter().filter(|&&length| length > 0) {
+        values.push(conform(function.evaluate(&rows.slice(start, length))?, function.field()?.data_type())?);
+        start += length;
+    }
+    Ok(arrow::compute::concat(&Vec::from_iter(values.iter().map(AsRef::as_ref)))?)
+}
+
+fn constant_key() -> ArrayRef {
+    Arc::new(BooleanArray::from(vec![true]))
+}
+
+impl Regroup {
+    fn width(&self) -> usize {
+        self.site.inputs[0].fields().len()
+    }
+
+    fn is_global(&self) -> bool {
+        matches!(self.plan.function, GroupFunction::Aggregate { is_global: true, .. })
+    }
+
+    /// The function of `rows` with `counts`, and how many copies of each row it needs to keep.
+    fn evaluate(&self, rows: &RecordBatch, counts: &[i64]) -> Result<(RecordBatch, Vec<i64>)> {
+        let (order, repeats) = match &self.plan.function {
+            GroupFunction::Aggregate { counts_repeats, .. } => (&[][..], if *counts_repeats { i64::MAX } else { 1 }),
+            GroupFunction::Over { order, .. } => (&order[..], i64::MAX),
+        };
+        let (index, places) = (KeyIndex::new(&rows.columns()[..self.site.keys])?, total_order(rows, order)?);
+        let (mut picks, mut lengths) = (Vec::new(), Vec::new());
+        for group in
+            Buckets::new(&index.groups, index.len(), |row| counts[row] > 0).sorted_by(|row| places.row(row)).iter()
+        {
+            let start = picks.len();
+            picks.extend(
+                group.iter().flat_map(|&row| std::iter::repeat_n(row, counts[row as usize].min(repeats) as usize)),
+            );
+            lengths.extend((!group.is_empty()).then_some(picks.len() - start));
+        }
+        let sorted = take(rows, &picks)?;
+        let mut kept = counts.to_vec();
+        let result = match &self.plan.function {
+            GroupFunction::Aggregate { calls, .. } => self.aggregate(&Calls::new(calls.clone())?, &sorted, &lengths)?,
+            GroupFunction::Over { .. } if picks.is_empty() => RecordBatch::new_empty(self.site.output.clone()),
+            GroupFunction::Over { functions, top, prunes, .. } => {
+                let values = functions.iter().map(|function| evaluate_runs(function.as_ref(), &sorted, &lengths));
+                let values = values.collect::<Result<Vec<_>>>()?;
+                let all = batch(&self.site.output, [sorted.columns(), &values].concat(), picks.len())?;
+                let Some(top) = top else { return Ok((all, kept)) };
+                let ranks = conform(values[0].clone(), &DataType::UInt64)?;
+                let ranks = arrow::array::AsArray::as_primitive::<arrow::datatypes::UInt64Type>(&ranks).values();
+                for (&row, _) in picks.iter().zip(ranks).filter(|(_, rank)| *prunes && *rank > top) {
+                    kept[row as usize] -= 1;
+                }
+                keep(&all, |row| ranks[row] <= *top)?
+            }
+        };
+        Ok((result, kept))
+    }
+
+    fn aggregate(&self, calls: &Calls, sorted: &RecordBatch, lengths: &[usize]) -> Result<RecordBatch> {
+        if lengths.is_empty() && self.is_global() {
+            return batch(
+                &self.site.output,
+                [vec![constant_key()], calls.values(&calls.empty_state()?, 1)?].concat(),
+                1,
+            );
+        }
+        if lengths.is_empty() {
+            return Ok(RecordBatch::new_empty(self.site.output.clone()));
+        }
+        let (mut owners, mut firsts) = (Vec::new(), Vec::new());
+        for (group, &length) in lengths.iter().enumerate() {
+            firsts.push(owners.len() as u32);
+            owners.resize(owners.len() + length, group);
+        }
+        let mut accumulators = calls.start()?;
+        accumulators.update(sorted, &owners, lengths.len())?;
+        let keys = take_columns(&sorted.columns()[..self.site.keys], &firsts)?;
+        batch(&self.site.output, [keys, accumulators.values()?].concat(), lengths.len())
+    }
+
+    fn apply(&self, chunks: &[Chunk], table: &mut Table, has_yielded: bool, out: Output<'_>) -> Result<()> {
+        let schema = &self.site.inputs[0];
+        let new = rows_of(schema, chunks)?;
+        let keys = &new.columns()[..self.site.keys];
+        let found = table.get(&KeyIndex::new(keys)?.firsts(keys)?)?.rows;
+        let stored = batch(schema, found.columns().to_vec(), found.num_rows())?;
+        let mut rows = Multiset::new(schema, &stored, numbers_in(&found, self.width()), chunks)?.without_debts();
+
+        if self.plan.emit == Emit::Retract || matches!(self.plan.function, GroupFunction::Over { prunes: true, .. }) {
+            let (after, kept) = self.evaluate(&rows.rows, &rows.after)?;
+            rows.after = kept;
+            if self.plan.emit == Emit::Retract {
+                let mut changes = vec![Chunk::insert(after)];
+                if has_yielded {
+                    changes.push(Chunk { rows: self.evaluate(&stored, &rows.before)?.0, retracts: true });
+                }
+                let net = Multiset::net(&self.site.output, &changes)?;
+                emit_weighted(&net.rows, |row| net.after[row], out)?;
+            }
+        }
+        let counted = [rows.rows.columns(), &[numbers(rows.after.clone())]].concat();
+        let counted = batch(&table.spec().schema, counted, rows.after.len())?;
+        table.delete(keep(&counted, |row| rows.has_changed(row) && rows.after[row] == 0)?.columns())?;
+        Ok(table.put(keep(&counted, |row| rows.has_changed(row) && rows.after[row] > 0)?.columns().to_vec())?)
+    }
+}
+
+impl Operator for Regroup {
+    fn tables(&self) -> Vec<TableSpec> {
+        let (keys, rest) = self.site.inputs[0].fields().split_at(self.site.keys);
+        let layout = Layout::default().like("key", keys).like("column", rest).with("count", DataType::Int64);
+        let expiry = matches!(self.plan.release, Release::Watermark { .. }).then(|| keys.len() - 1);
+        let mut tables = vec![self.site.table("", layout.finish()).with_id(rest.len()).expiring_by(expiry)];
+        // A query without keys has a row even when it has no input, so the rows cannot show whether that was yielded.
+        tables
+            .extend(self.is_global().then(|| self.site.table("started", Layout::default().like("key", keys).finish())));
+        tables
+    }
+
+    fn collector(&self, _input: usize, tick: &Tick) -> Result<Box<dyn Collector + '_>> {
+        Ok(Box::new(OnTime::under(self.plan.release, self.site.keys - 1, tick)))
+    }
+
+    fn process(&self, task: Task<'_>, out: Output<'_>) -> Result<()> {
+        let is_starting = self.is_global() && task.is_first && task.tables[1].store().rows() == 0;
+        if is_starting {
+            task.tables[1].put(vec![constant_key()])?;
+        }
+        let table = &mut task.tables[0];
+        if is_starting || !task.inputs[0].is_empty() {
+            self.apply(&task.inputs[0], table, !is_starting, out)?;
+        }
+        // A key's rows may come in several batches, so all are gathered first.
+        let mut closed = Vec::new();
+        while let Some(watermark) = task.tick.frees(self.plan.release)
+            && let Some(rows) = table.expire(watermark)?
+        {
+            closed.extend((self.plan.emit == Emit::Final).then_some(rows));
+        }
+        if !closed.is_empty() {
+            let closed = concat(&table.spec().schema, &closed)?;
+            let rows = batch(&self.site.inputs[0], closed.columns().to_vec(), closed.num_rows())?;
+            emit(&self.evaluate(&rows, numbers_in(&closed, self.width()))?.0, false, out)?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,108 @@
+//! Plans a join of a stream with a static table.
+
+use std::sync::Arc;
+
+use arrow::datatypes::DataType;
+use datafusion::common::{DFSchema, JoinType, NullEquality};
+use datafusion::logical_expr::{Expr, Join};
+
+use crate::error::{Result, refuse};
+use crate::facts::Facts;
+use crate::plan::{Condition, JoinKind, Pairing, Side, Step, TableJoin};
+use crate::planner::{Input, Planner, Want};
+use crate::stream::{Stream, compile, positional};
+
+/// Compiles a test of a pair of rows, to run on just the columns that it reads.
+pub(crate) fn condition(test: &Expr, left: &DFSchema, right: &DFSchema) -> Result<Condition> {
+    let read = test.column_refs();
+    let (mut columns, mut fields) = (Vec::new(), Vec::new());
+    for (side, names) in [(Side::Left, left), (Side::Right, right)] {
+        for (index, (qualifier, field)) in names.iter().enumerate() {
+            if read.iter().any(|column| names.maybe_index_of_column(column) == Some(index)) {
+                columns.push((side, index));
+                fields.push((qualifier.cloned(), Arc::clone(field)));
+            }
+        }
+    }
+    let schema = positional(fields.iter().map(|(_, field)| field.data_type().clone()));
+    let predicate = compile(test, &DFSchema::new_with_metadata(fields, Default::default())?)?;
+    Ok(Condition { predicate, columns, schema })
+}
+
+impl Planner<'_> {
+    pub(crate) fn table_join(&mut self, join: &Join, want: Want) -> Result<Stream> {
+        let is_swapped = self.is_stream(&join.right);
+        let (stream, table) = if is_swapped { (&join.right, &join.left) } else { (&join.left, &join.right) };
+        let kind = match if is_swapped { join.join_type.swap() } else { join.join_type } {
+            JoinType::Inner => JoinKind::Inner,
+            JoinType::Left => JoinKind::Left,
+            JoinType::LeftSemi => JoinKind::Semi,
+            JoinType::LeftAnti => JoinKind::Anti,
+            JoinType::LeftMark => JoinKind::Mark,
+            _ => {
+                return refuse(format!(
+                    "this {} join keeps rows of a static table by whether a stream matches them, which a later row may \
+                     always change. Put the stream on the side that is kept, or use an inner join",
+                    join.join_type.to_string().to_lowercase()
+                ));
+            }
+        };
+        let input = self.stream(stream, Want { rank: None, ..want })?;
+        if input.flow.retraction().is_some() && self.reads(table, |input| input == Input::RefreshingTable) {
+            return refuse("rows that may be taken back cannot join a table that refreshes. Join before aggregating");
+        }
+        let mut on: Vec<_> = join.on.iter().cloned().map(|(a, b)| if is_swapped { (b, a) } else { (a, b) }).collect();
+        let mut test = join.filter.clone();
+        if join.null_aware && (test.is_some() || on.len() > 1) && !on.is_empty() {
+            let (ours, theirs) = on.remove(0);
+            test = Some(test.into_iter().fold(ours.eq(theirs).is_not_false(), Expr::and));
+        }
+
+        let table_names = table.schema();
+        let table_facts = |field: &arrow::datatypes::FieldRef| Facts::computed(field.name().to_lowercase());
+        let mut output: Vec<_> = input
+            .types()
+            .zip(input.columns.clone())
+            .enumerate()
+            .map(|(at, column)| ((Side::Left, at), column))
+            .collect();
+        if kind.yields_pairs() {
+            let fields = table_names.fields().iter().enumerate();
+            output
+                .extend(fields.map(|(at, field)| ((Side::Right, at), (field.data_type().clone(), table_facts(field)))));
+            output.rotate_left(if is_swapped { input.columns.len() } else { 0 });
+        } else if kind == JoinKind::Mark {
+            output.push(((Side::Right, 0), (DataType::Boolean, Facts::computed("exists".to_owned()))));
+        }
+        let ours: Vec<_> = on.iter().map(|(ours, _)| ours.clone()).collect();
+        let tested = ours.iter().chain(&test).flat_map(Expr::column_refs);
+        let varies =
+            tested.filter_map(|column| input.names.maybe_index_of_column(column)).any(|at| input.columns[at].varies);
+        let (output, columns): (Vec<_>, Vec<_>) = output.into_iter().unzip();
+        let step = TableJoin {
+            table: self.tables.len(),
+            stream_keys: ours.iter().map(|key| input.compile(key)).collect::<Result<_>>()?,
+            table_keys: on.iter().map(|(_, key)| compile(key, table_names)).collect::<Result<_>>()?,
+            is_not_in: join.null_aware && test.is_none(),
+            pairing: Pairing {
+                kind,
+                nulls_match: join.null_equality == NullEquality::NullEqualsNull,
+                condition: test.map(|test| condition(&test, &input.names, table_names)).transpose()?,
+                output,
+            },
+        };
+        self.tables.push(table.as_ref().clone());
+
+        let by =
+            if ours.is_empty() { "testing every pair".to_owned() } else { format!("on {}", input.describe(&ours)) };
+        let label = format!("{} join with a table, {by}", format!("{kind:?}").to_lowercase());
+        let key = input.key.clone().filter(|_| !kind.yields_pairs());
+        let mut stream = input.then(Step::TableJoin(Box::new(step)), Some(label));
+        let (types, columns): (Vec<_>, _) = columns.into_iter().unzip();
+        stream.node.schema = positional(types);
+        if varies {
+            stream.flow = stream.flow.deleting("a row that changes may stop matching a table's row");
+        }
+        Ok(Stream { columns, key, ..stream })
+    }
+}
