@@ -1,0 +1,127 @@
+//! What each command does.
+
+use std::io::{self, Read, Write};
+use std::sync::Arc;
+
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
+use indicatif::MultiProgress;
+use rillway::{Error, Folder, Job, QueryHandle, Registry, Result, RunOptions};
+use rillway_basic::{ConsoleConnector, MemoryConnector, NoopConnector, RateConnector, SocketConnector};
+use rillway_file::FileConnector;
+use tokio::sync::mpsc;
+
+use crate::arguments::{Command, Executor, JobFile, Run};
+use crate::progress::Reporter;
+
+/// Reading a job file stops here, so that naming a data file by mistake costs no time.
+const MAX_JOB_BYTES: u64 = 16 << 20;
+
+pub(crate) async fn execute(command: Command, bars: &MultiProgress) -> Result<()> {
+    match command {
+        Command::Run(arguments) => run(arguments, bars).await,
+        Command::Batch(file) => {
+            for query in load(file, bars).await?.queries() {
+                query.run_batch().await?;
+            }
+            Ok(())
+        }
+        Command::Explain(file) => {
+            let mut plans = Vec::new();
+            for query in load(file, bars).await?.queries() {
+                plans.push(query.explain().await?);
+            }
+            io::stdout()
+                .write_all(plans.join("\n").as_bytes())
+                .map_err(|error| Error::Failed(format!("cannot print: {error}")))
+        }
+    }
+}
+
+fn registry(bars: &MultiProgress) -> Registry {
+    Registry::default()
+        .with(ConsoleConnector::to(Console { bars: bars.clone(), pending: Vec::new() }))
+        .with(FileConnector::default())
+        .with(MemoryConnector::default())
+        .with(NoopConnector::default())
+        .with(RateConnector::default())
+        .with(SocketConnector::default())
+}
+
+async fn load(JobFile { job, settings }: JobFile, bars: &MultiProgress) -> Result<Job> {
+    let (name, mut bytes) = (job.display().to_string(), Vec::new());
+    let read = std::fs::File::open(&job).and_then(|file| file.take(MAX_JOB_BYTES + 1).read_to_end(&mut bytes));
+    read.map_err(|error| Error::Refused(format!("cannot read the job file {name}: {error}")))?;
+    if bytes.len() as u64 > MAX_JOB_BYTES {
+        return Err(Error::Refused(format!("{name} is too large for a job file. Name the file with the SQL")));
+    }
+    let sql =
+        String::from_utf8(bytes).map_err(|_| Error::Refused(format!("{name} is not UTF-8 text. Save it as UTF-8")))?;
+    Job::load(&sql, &name, registry(bars), settings).await
+}
+
+async fn run(arguments: Run, bars: &MultiProgress) -> Result<()> {
+    let Run { file, checkpoint, trigger, partitions, progress, executor: Executor::Microbatch, drain } = arguments;
+    let mut signals = crate::signals::listen()?;
+    let start = async {
+        let job = load(file, bars).await?;
+        let reporter = Arc::new(Reporter::new(progress.as_deref(), job.queries(), bars)?);
+        let mut options = RunOptions::default();
+        options.checkpoint =
+            checkpoint.as_deref().map(Folder::open).transpose().map_err(|error| Error::Refused(error.to_string()))?;
+        options.partitions = partitions.map_or(options.partitions, usize::from);
+        (options.trigger, options.drain) = (trigger.unwrap_or_default(), drain);
+        let listening = Arc::clone(&reporter);
+        options.listener = Some(Arc::new(move |progress| listening.report(progress)));
+        let queries = job.start(&options).await.inspect_err(|_| reporter.finish(false))?;
+        Ok::<_, Error>((queries, reporter))
+    };
+    let (queries, reporter) = tokio::select! {
+        started = start => started?,
+        // No epoch has begun, so there is none to finish.
+        _ = signals.recv() => return Ok(()),
+    };
+    let result = supervise(&queries, signals).await;
+    reporter.finish(result.is_ok());
+    result
+}
+
+/// Waits for all queries. The failure of one, or a signal, stops them all after their present epochs.
+async fn supervise(queries: &[QueryHandle], mut signals: mpsc::Receiver<()>) -> Result<()> {
+    let mut running: FuturesUnordered<_> = queries.iter().map(QueryHandle::await_termination).collect();
+    let (mut result, mut was_signalled) = (Ok(()), false);
+    loop {
+        tokio::select! {
+            ended = running.next() => match ended {
+                None => return result,
+                Some(Ok(())) => continue,
+                Some(failure) => result = result.and(failure),
+            },
+            Some(()) = signals.recv() => if std::mem::replace(&mut was_signalled, true) {
+                return Err(Error::Failed("stopped before the epoch had finished. A restart runs it again".to_owned()));
+            },
+        }
+        queries.iter().for_each(QueryHandle::request_stop);
+    }
+}
+
+/// Stdout, written in whole lines with the progress lines out of the way.
+struct Console {
+    bars: MultiProgress,
+    pending: Vec<u8>,
+}
+
+impl Write for Console {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.pending.extend_from_slice(bytes);
+        if self.pending.ends_with(b"\n") {
+            self.flush()?;
+        }
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        let (pending, mut stdout) = (std::mem::take(&mut self.pending), io::stdout());
+        self.bars.suspend(|| stdout.write_all(&pending).and_then(|()| stdout.flush()))
+    }
+}

@@ -1,0 +1,80 @@
+//! A job: queries that run side by side.
+
+use rillway_connector::{OutputMode, Registry};
+use rillway_sql::{Statement, parse_job};
+
+use crate::relation::Relation;
+use crate::{Error, Query, QueryHandle, Result, RunOptions, Session, Settings, checkpoint};
+
+/// The `INSERT`s of a job file. Each is a query with its own checkpoint, in a folder named after it.
+pub struct Job {
+    queries: Vec<Query>,
+}
+
+impl Job {
+    /// Reads the job file `file`, whose contents are `sql`. `settings` override its `SET` statements.
+    pub async fn load(sql: &str, file: &str, registry: Registry, settings: Vec<(String, String)>) -> Result<Self> {
+        let statements = parse_job(sql, file)?.statements;
+        let own = statements.iter().filter_map(|statement| match statement {
+            Statement::Set { key, value } => Some((key.clone(), value.clone())),
+            _ => None,
+        });
+        let mut session = Session::new(registry, Settings::from_pairs(own.chain(settings))?)?;
+        let job = session.declare(statements).await?;
+        if job.queries.is_empty() {
+            return Err(Error::Refused(format!("{file} has no query. Add INSERT INTO sink SELECT …")));
+        }
+        Ok(job)
+    }
+
+    /// Names each query after its sink, and where queries share one, after its sources too.
+    pub(crate) fn new(mut queries: Vec<Query>) -> Result<Self> {
+        let sinks: Vec<_> = queries.iter().map(|query| query.name.clone()).collect();
+        for query in queries.iter_mut().filter(|query| sinks.iter().filter(|sink| **sink == query.name).count() > 1) {
+            let mut sources: Vec<_> =
+                Relation::all_in(&query.logical).into_iter().filter(|it| !it.is_table).map(|it| it.name).collect();
+            sources.sort();
+            query.name = [vec![query.name.clone()], sources].concat().join("+");
+            if query.sink.mode == OutputMode::Complete {
+                return Err(Error::refused("two queries would replace each other's result. Give each its own sink")
+                    .at(&query.place));
+            }
+        }
+        let has_twin = |query: &&Query| queries.iter().filter(|other| other.name == query.name).count() > 1;
+        if let Some(query) = queries.iter().find(has_twin) {
+            let reason = "two queries have the same sink and sources, so their checkpoints could not be told apart. \
+                          Join them with UNION ALL, or declare a sink for each";
+            return Err(Error::refused(reason).at(&query.place));
+        }
+        Ok(Self { queries })
+    }
+
+    /// Its queries, in the order of their `INSERT`s.
+    pub fn queries(&self) -> &[Query] {
+        &self.queries
+    }
+
+    /// Starts every query, or none if any is refused.
+    pub async fn start(&self, options: &RunOptions) -> Result<Vec<QueryHandle>> {
+        start(&self.queries, options).await
+    }
+}
+
+pub(crate) async fn start(queries: &[Query], options: &RunOptions) -> Result<Vec<QueryHandle>> {
+    let mut built = Vec::new();
+    for query in queries {
+        built.push(query.build(options).await?);
+    }
+    if let Some(folder) = &options.checkpoint {
+        checkpoint::check_owner(folder, queries).await?;
+    }
+    let mut recovered = Vec::new();
+    for (query, latest) in built {
+        let name = query.name.clone();
+        let refusal = |error: rillway_driver::Error| {
+            if error.is_refusal() { Error::refused(error) } else { Error::failed(error) }
+        };
+        recovered.push((name, query.recover().await.map_err(refusal)?, latest));
+    }
+    Ok(recovered.into_iter().map(|(name, query, latest)| QueryHandle::spawn(name, query, latest)).collect())
+}

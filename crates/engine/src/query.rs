@@ -1,0 +1,203 @@
+//! One query, from its logical plan to a run.
+
+use std::collections::BTreeMap;
+use std::num::NonZero;
+use std::sync::Arc;
+
+use arrow::datatypes::SchemaRef;
+use datafusion::logical_expr::LogicalPlan;
+use rillway_connector::{OutputMode, Sink};
+use rillway_driver::{Clock, Listener, Progress, QuerySource, SystemClock, Trigger, WatermarkOptions, folder_name};
+use rillway_microbatch::{MicroBatch, Setup, SourceSetup, dead_letter_schema};
+use rillway_planner::{Plan, Request};
+use rillway_state::KeyGroup;
+use rillway_storage::Folder;
+use tokio::sync::watch;
+
+use crate::relation::Relation;
+use crate::sink::DeclaredSink;
+use crate::table::Statics;
+use crate::{Error, QueryHandle, Result, Session};
+
+/// How to run a job or a query.
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct RunOptions {
+    /// Where logs and state are kept. Without it, every run starts from nothing.
+    pub checkpoint: Option<Folder>,
+    /// When epochs start.
+    pub trigger: Trigger,
+    /// Into how many partitions work is cut, from 1 to 1,024. The number of cores by default.
+    pub partitions: usize,
+    /// Whether the stream ends when the run does, so that every window is written.
+    pub drain: bool,
+    /// The source of processing time.
+    pub clock: Arc<dyn Clock>,
+    /// Who gets each epoch's report.
+    pub listener: Option<Listener>,
+}
+
+impl Default for RunOptions {
+    fn default() -> Self {
+        let partitions = std::thread::available_parallelism().map_or(1, NonZero::get).min(KeyGroup::COUNT);
+        Self {
+            checkpoint: None,
+            trigger: Trigger::default(),
+            partitions,
+            drain: false,
+            clock: Arc::new(SystemClock),
+            listener: None,
+        }
+    }
+}
+
+/// A query and the sink that gets its answer.
+#[derive(Clone)]
+pub struct Query {
+    pub(crate) name: String,
+    pub(crate) session: Session,
+    pub(crate) logical: LogicalPlan,
+    pub(crate) sink: DeclaredSink,
+    /// Where it is written, for messages.
+    pub(crate) place: String,
+}
+
+impl Query {
+    pub(crate) fn new(session: Session, logical: LogicalPlan, sink: DeclaredSink, place: String) -> Result<Self> {
+        let mut names: Vec<_> = logical.schema().fields().iter().map(|field| field.name().to_lowercase()).collect();
+        names.extend((sink.mode == OutputMode::Changelog).then(|| "_op".to_owned()));
+        if let Some(name) = names.iter().find(|name| names.iter().filter(|other| other == name).count() > 1) {
+            return Err(Error::Refused(format!(
+                "{place}: the sink would get two columns named `{name}`. Rename one with AS"
+            )));
+        }
+        Ok(Self { name: sink.name.clone(), session, logical, sink, place })
+    }
+
+    /// Its name, which is that of its folder in a checkpoint.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The incremental plan as text: what is kept in state, and what frees it. It refuses whatever a start would,
+    /// short of reading the checkpoint.
+    pub async fn explain(&self) -> Result<String> {
+        let (query, _) = self.build(&RunOptions::default()).await?;
+        Ok(format!(
+            "{}: write {} in {} mode\n{}",
+            self.name,
+            query.sinks[&query.sink].describe(),
+            self.sink.mode,
+            self.plan()?
+        ))
+    }
+
+    /// Starts the query by itself.
+    pub async fn start(&self, options: &RunOptions) -> Result<QueryHandle> {
+        Ok(crate::job::start(std::slice::from_ref(self), options).await?.remove(0))
+    }
+
+    fn sources(&self) -> Vec<Relation> {
+        Relation::all_in(&self.logical).into_iter().filter(|relation| !relation.is_table).collect()
+    }
+
+    fn plan(&self) -> Result<Plan> {
+        let catalog = &self.session.catalog;
+        let whole = |source: &Relation| {
+            let all = catalog.plan_sql(&format!("SELECT * FROM `{}`", source.name.replace('`', "``")))?;
+            Ok((source.name.clone(), catalog.optimize(all)?))
+        };
+        let late_rows =
+            self.sources().iter().filter(|source| source.late_rows.is_some()).map(whole).collect::<Result<Vec<_>>>()?;
+        let request = Request {
+            query: &catalog.optimize(self.logical.clone()).map_err(|error| Error::from(error).at(&self.place))?,
+            mode: self.sink.mode,
+            session: catalog.state(),
+            inputs: &Relation::input,
+            time_to_live: self
+                .session
+                .settings
+                .time_to_live
+                .map(|ttl| i64::try_from(ttl.as_micros()).unwrap_or(i64::MAX)),
+            late_rows: &late_rows,
+        };
+        rillway_planner::plan(&request).map_err(|error| Error::refused(error).at(&self.place))
+    }
+
+    /// Makes the sinks for bad and late rows. `wanted` gives each one's name with the columns that it gets.
+    pub(crate) async fn side_sinks(&self, wanted: Vec<(String, SchemaRef)>) -> Result<BTreeMap<String, Arc<dyn Sink>>> {
+        let mut sinks = BTreeMap::new();
+        for (name, schema) in &wanted {
+            let declared = self.session.sink(name)?;
+            let is_shared =
+                *name == self.sink.name || wanted.iter().any(|(other, columns)| other == name && columns != schema);
+            if is_shared || declared.mode != OutputMode::Append {
+                let reason = "a sink for dead letters or late rows is in append mode, and gets no other kind of row. Declare one for them";
+                return Err(Error::refused(reason).at(&declared.place));
+            }
+            sinks.insert(name.clone(), declared.make(schema.clone(), &self.session.settings.time_zone).await?);
+        }
+        Ok(sinks)
+    }
+
+    /// Everything that the driver needs, and the channel of its latest report. Nothing outside the process changes.
+    pub(crate) async fn build(
+        &self,
+        options: &RunOptions,
+    ) -> Result<(rillway_driver::Query, watch::Receiver<Option<Progress>>)> {
+        if !(1..=KeyGroup::COUNT).contains(&options.partitions) {
+            return Err(Error::Refused(format!("the number of partitions must be from 1 to {}", KeyGroup::COUNT)));
+        }
+        let (plan, catalog) = (self.plan()?, &self.session.catalog);
+        let (mut sources, mut setups, mut side_sinks) = (BTreeMap::new(), BTreeMap::new(), Vec::new());
+        for relation in self.sources() {
+            let Relation { name, source, on_error, dead_letter, late_rows, max_rows, max_bytes, .. } = relation;
+            let Some(used) = plan.sources.get(&name) else { continue };
+            if let (None, Some(option)) = (used.delay, relation.needs_watermark) {
+                return Err(Error::Refused(format!(
+                    "the source `{name}` has {option} but no watermark. Add WATERMARK FOR … DELAY '…'"
+                )));
+            }
+            side_sinks.extend(dead_letter.clone().map(|sink| (sink, dead_letter_schema())));
+            side_sinks.extend(late_rows.clone().zip(plan.late_rows.get(&name).map(|branch| branch.schema.clone())));
+            let watermark = used.delay.map(|delay| WatermarkOptions { delay, ..relation.watermark });
+            setups.insert(name.clone(), SourceSetup { source: Arc::clone(&source), on_error, dead_letter, late_rows });
+            if sources.insert(name.clone(), QuerySource { source, max_rows, max_bytes, watermark }).is_some() {
+                return Err(Error::Refused(format!("two sources are named `{name}`. Rename one")));
+            }
+        }
+        let mut sinks = self.side_sinks(side_sinks).await?;
+        sinks.insert(
+            self.sink.name.clone(),
+            self.sink.make(plan.root.schema.clone(), &self.session.settings.time_zone).await?,
+        );
+
+        let plans = plan.tables.iter().map(|table| catalog.static_plan(table.clone())).collect::<Result<_, _>>()?;
+        let setup = Setup {
+            sink: self.sink.name.clone(),
+            sources: setups,
+            tables: Arc::new(Statics { catalog: catalog.clone(), plans }),
+            backend: Arc::clone(&self.session.settings.backend),
+            partitions: options.partitions,
+        };
+        let executor = MicroBatch::new(&plan, setup).map_err(|error| Error::refused(error).at(&self.place))?;
+        let ((latest, receiver), listener) = (watch::channel(None), options.listener.clone());
+        let query = rillway_driver::Query {
+            name: self.name.clone(),
+            checkpoint: options.checkpoint.as_ref().map(|folder| folder.child(&folder_name(&self.name))),
+            sources,
+            sink: self.sink.name.clone(),
+            sinks,
+            mode: self.sink.mode,
+            executor: Box::new(executor),
+            trigger: options.trigger,
+            drain: options.drain,
+            clock: Arc::clone(&options.clock),
+            listener: Arc::new(move |progress| {
+                latest.send_replace(Some(progress.clone()));
+                listener.as_ref().map_or(Ok(()), |listener| listener(progress))
+            }),
+        };
+        Ok((query, receiver))
+    }
+}

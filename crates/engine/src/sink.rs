@@ -1,0 +1,36 @@
+//! A declared sink, which is made once the columns that it gets are known.
+
+use std::sync::Arc;
+
+use arrow::datatypes::SchemaRef;
+use rillway_connector::{Connector, Options, OutputMode, Registry, Sink, SinkDefinition};
+
+use crate::{Error, Result};
+
+#[derive(Clone)]
+pub(crate) struct DeclaredSink {
+    /// In lower case, as checkpoints know it.
+    pub(crate) name: String,
+    pub(crate) mode: OutputMode,
+    /// Where it is declared, for messages.
+    pub(crate) place: String,
+    pub(crate) connector: Arc<dyn Connector>,
+    pub(crate) options: Options,
+}
+
+impl DeclaredSink {
+    pub(crate) fn new(registry: &Registry, name: &str, place: String, mut options: Options) -> Result<Self> {
+        let at = |error| Error::refused(error).at(&place);
+        let connector = registry.select(&mut options).map_err(at)?;
+        let mode = options.choice("output_mode", &OutputMode::NAMES).map_err(at)?.unwrap_or_default();
+        Ok(Self { name: name.to_lowercase(), mode, place, connector, options })
+    }
+
+    pub(crate) async fn make(&self, schema: SchemaRef, time_zone: &str) -> Result<Arc<dyn Sink>> {
+        let definition =
+            SinkDefinition { name: self.name.clone(), schema, mode: self.mode, time_zone: time_zone.to_owned() };
+        let mut options = self.options.clone();
+        let sink = self.connector.sink(&definition, &mut options).await;
+        sink.and_then(|sink| options.finish().map(|()| sink)).map_err(|error| Error::from(error).at(&self.place))
+    }
+}

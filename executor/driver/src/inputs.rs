@@ -1,0 +1,228 @@
+//! The sources' cursors: rebuilding them, and asking them for each epoch's ranges.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use futures::future::select_all;
+use rillway_connector::{Budget, Cursor, Epoch, EventTime, Range, Status};
+use rillway_log::{History, Snapshot};
+
+use crate::progress::{SourceProgress, instant};
+use crate::watermark::{Observation, Watermarks, micros};
+use crate::{QuerySource, Reading, Result};
+
+/// The fewest log entries between two snapshots of the positions.
+const SNAPSHOT_ENTRIES: u64 = 32;
+/// Larger positions are written less often, so that they cost an epoch this many bytes on average.
+const SNAPSHOT_BYTES_PER_ENTRY: u64 = 4096;
+/// A row dated further ahead of the clock than this earns a warning.
+const SUSPICIOUS_MICROS: i64 = 86_400_000_000;
+/// How many undeclared keys of a source are warned of.
+const MAX_KEY_WARNINGS: usize = 20;
+
+pub(crate) type Ranges = BTreeMap<String, Range>;
+
+pub(crate) struct Inputs {
+    inputs: BTreeMap<String, Input>,
+    /// About how many log entries a restart would read, and how many call for a new snapshot.
+    entries: u64,
+    entries_per_snapshot: u64,
+}
+
+struct Input {
+    binding: QuerySource,
+    cursor: Box<dyn Cursor>,
+    status: Status,
+    reported_offset: serde_json::Value,
+    /// What has been warned of, so that it is said once in a run.
+    warned_keys: BTreeSet<String>,
+    has_warned_of_future: bool,
+    has_warned_of_skips: bool,
+}
+
+impl Inputs {
+    pub(crate) async fn open(sources: &BTreeMap<String, QuerySource>, history: &History) -> Result<Self> {
+        let mut inputs = BTreeMap::new();
+        for (name, binding) in sources {
+            let mut cursor = binding.source.open(history.position(name)).await?;
+            history.ranges(name).try_for_each(|range| cursor.advance(range))?;
+            let (binding, status) = (binding.clone(), cursor.status());
+            let (reported_offset, warned_keys) = (status.offset.clone(), BTreeSet::new());
+            let input = Input {
+                binding,
+                cursor,
+                status,
+                reported_offset,
+                warned_keys,
+                has_warned_of_future: false,
+                has_warned_of_skips: false,
+            };
+            inputs.insert(name.clone(), input);
+        }
+        // Where a source starts may depend on when it was first opened, so that is logged with its first epoch.
+        let is_logged = sources.keys().all(|name| history.position(name).is_some());
+        Ok(Self {
+            inputs,
+            entries: history.entries(),
+            entries_per_snapshot: if is_logged { SNAPSHOT_ENTRIES } else { 0 },
+        })
+    }
+
+    pub(crate) async fn freeze(&mut self) -> Result<()> {
+        for input in self.inputs.values_mut() {
+            input.cursor.freeze().await?;
+        }
+        Ok(())
+    }
+
+    /// Takes up the ranges of an epoch that an earlier run planned.
+    pub(crate) async fn resume(&mut self, logged: &Ranges) -> Result<Ranges> {
+        let mut ranges = Ranges::new();
+        for (name, input) in &mut self.inputs {
+            if let Some(range) = logged.get(name) {
+                ranges.extend(input.cursor.resume(range).await?.map(|range| (name.clone(), range)));
+                input.status = input.cursor.status();
+            }
+        }
+        Ok(ranges)
+    }
+
+    /// The next range of each source that has one. With `watermarks`, sources that are too far ahead are left out.
+    pub(crate) async fn next(&mut self, is_limited: bool, watermarks: Option<&Watermarks>) -> Result<Ranges> {
+        let mut ranges = Ranges::new();
+        for (name, input) in &mut self.inputs {
+            let drift = input.binding.watermark.and_then(|options| options.max_drift).map(micros);
+            if drift.zip(watermarks).is_some_and(|(drift, marks)| marks.of(name).minus(drift) > marks.query) {
+                // What waits behind a pause is a backlog, so the source must not be taken for idle.
+                input.status.partitions.iter_mut().for_each(|partition| partition.has_backlog = true);
+                continue;
+            }
+            let limited = Budget::Limited { rows: input.binding.max_rows, bytes: input.binding.max_bytes };
+            let range = input.cursor.next(if is_limited { limited } else { Budget::Unlimited }).await?;
+            ranges.extend(range.map(|range| (name.clone(), range)));
+            input.status = input.cursor.status();
+        }
+        Ok(ranges)
+    }
+
+    /// Waits until a source that is not paused may have more.
+    pub(crate) async fn ready(&mut self, watermarks: &Watermarks) {
+        let is_awaited = |name: &str, input: &Input| {
+            let drift = input.binding.watermark.and_then(|options| options.max_drift).map(micros);
+            !input.status.finished && drift.is_none_or(|drift| watermarks.of(name).minus(drift) <= watermarks.query)
+        };
+        let waits = self
+            .inputs
+            .iter_mut()
+            .filter(|(name, input)| is_awaited(name, input))
+            .map(|(_, input)| input.cursor.ready());
+        let waits: Vec<_> = waits.collect();
+        if !waits.is_empty() {
+            select_all(waits).await;
+        }
+    }
+
+    pub(crate) async fn discard(&mut self, ranges: &Ranges) -> Result<()> {
+        for (name, input) in &mut self.inputs {
+            if let Some(range) = ranges.get(name) {
+                input.cursor.discard(range).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether no source will have more, apart from those that wait for one that has finished.
+    pub(crate) fn are_finished(&self, watermarks: &Watermarks) -> bool {
+        self.inputs.iter().all(|(name, input)| {
+            let drift = input.binding.watermark.and_then(|options| options.max_drift).map(micros);
+            input.status.finished || drift.is_some_and(|drift| watermarks.of(name).minus(drift) > watermarks.query)
+        })
+    }
+
+    pub(crate) fn have_idle_timeouts(&self) -> bool {
+        self.inputs.values().any(|input| input.binding.watermark.is_some_and(|options| options.idle_timeout.is_some()))
+    }
+
+    /// Counts one more log entry, and gives the positions if it is time to log them.
+    pub(crate) fn snapshot_if_due(&mut self, before: Epoch) -> Option<Snapshot> {
+        self.entries += 1;
+        if self.entries < self.entries_per_snapshot {
+            return None;
+        }
+        let positions: BTreeMap<_, _> =
+            self.inputs.iter().map(|(name, input)| (name.clone(), input.cursor.position())).collect();
+        let bytes: usize = positions.values().map(|position| position.0.to_string().len()).sum();
+        (self.entries, self.entries_per_snapshot) = (0, SNAPSHOT_ENTRIES.max(bytes as u64 / SNAPSHOT_BYTES_PER_ENTRY));
+        Some(Snapshot { before, positions })
+    }
+
+    pub(crate) fn horizons(&self, now: EventTime) -> BTreeMap<String, EventTime> {
+        let horizon =
+            |input: &Input| Some(EventTime(now.0.saturating_add(micros(input.binding.watermark?.max_future?))));
+        self.inputs.iter().filter_map(|(name, input)| Some((name.clone(), horizon(input)?))).collect()
+    }
+
+    /// What is known of the sources that have watermarks.
+    pub(crate) fn observe<'a>(
+        &'a self,
+        readings: &'a BTreeMap<String, Reading>,
+        is_replay: bool,
+    ) -> impl Iterator<Item = Observation<'a>> {
+        self.inputs.iter().filter_map(move |(name, input)| {
+            let (status, reading) = ((!is_replay).then_some(&input.status), readings.get(name));
+            Some(Observation { name, options: input.binding.watermark?, status, reading })
+        })
+    }
+
+    /// Each source's share of an epoch's report. What is odd in it is also warned of.
+    pub(crate) fn report(
+        &mut self,
+        mut readings: BTreeMap<String, Reading>,
+        watermarks: &Watermarks,
+        now: EventTime,
+    ) -> Vec<SourceProgress> {
+        let report = |(name, input): (&String, &mut Input)| {
+            let reading = readings.remove(name).unwrap_or_default();
+            input.warn(name, &reading, now);
+            SourceProgress {
+                name: name.clone(),
+                description: input.binding.source.describe(),
+                start_offset: std::mem::replace(&mut input.reported_offset, input.status.offset.clone()),
+                end_offset: input.status.offset.clone(),
+                num_input_rows: reading.rows,
+                num_skipped_records: reading.skipped,
+                num_future_rows: reading.beyond_horizon,
+                unknown_keys: reading.unknown_keys,
+                watermark: instant(watermarks.of(name)),
+                fraction_read: input.status.fraction,
+            }
+        };
+        self.inputs.iter_mut().map(report).collect()
+    }
+}
+
+impl Input {
+    fn warn(&mut self, name: &str, reading: &Reading, now: EventTime) {
+        for key in reading.unknown_keys.keys() {
+            if self.warned_keys.len() < MAX_KEY_WARNINGS && self.warned_keys.insert(key.clone()) {
+                tracing::warn!(
+                    "the records of `{name}` differ from its declared columns in {key:?}. Progress counts it under unknownKeys"
+                );
+            }
+        }
+        if reading.skipped > 0 && !std::mem::replace(&mut self.has_warned_of_skips, true) {
+            tracing::warn!(
+                "the source `{name}` has skipped {} bad records. Progress counts these and any more",
+                reading.skipped
+            );
+        }
+        let latest = reading.partitions.values().flatten().max().filter(|latest| latest.minus(SUSPICIOUS_MICROS) > now);
+        let is_unguarded = self.binding.watermark.is_some_and(|options| options.max_future.is_none());
+        if let Some(time) = latest.copied().and_then(instant).filter(|_| is_unguarded && !self.has_warned_of_future) {
+            self.has_warned_of_future = true;
+            tracing::warn!(
+                "a row of `{name}` is dated {time}, far in the future. It has moved the source's watermark, so rows \
+                 before that time may now be late. Set max_future = '1 hour' to keep such rows from moving it"
+            );
+        }
+    }
+}

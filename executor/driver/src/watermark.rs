@@ -1,0 +1,152 @@
+//! Turns the event times that the sources have seen into the query's watermark.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use rillway_connector::{EventTime, Status};
+use serde::{Deserialize, Serialize};
+
+use crate::Reading;
+
+/// How one source's watermark moves.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct WatermarkOptions {
+    /// How many microseconds it stays behind the greatest event time.
+    pub delay: i64,
+    /// Whether it follows the slowest partition, rather than the source as a whole.
+    pub per_partition: bool,
+    /// Whether it stays at its floor until the source has first caught up.
+    pub after_backlog: bool,
+    /// How long a partition must be caught up and silent before nothing waits for it.
+    pub idle_timeout: Option<Duration>,
+    /// How far ahead of the clock a row may be dated and still move it.
+    pub max_future: Option<Duration>,
+    /// How far it may run ahead of the slowest source's before this source is paused.
+    pub max_drift: Option<Duration>,
+}
+
+pub(crate) fn micros(duration: Duration) -> i64 {
+    i64::try_from(duration.as_micros()).unwrap_or(i64::MAX)
+}
+
+/// The query's watermark and what it follows from. It is part of every commit.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Watermarks {
+    pub(crate) query: EventTime,
+    sources: BTreeMap<String, SourceMark>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+struct SourceMark {
+    watermark: EventTime,
+    has_caught_up: bool,
+    /// One entry with an empty name, unless the watermark is kept for each partition.
+    partitions: BTreeMap<String, PartitionMark>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+struct PartitionMark {
+    max_event_time: EventTime,
+    /// The last processing time at which it had rows or a backlog, or else when it was first seen.
+    active_at: EventTime,
+}
+
+/// What is known of one source at one moment.
+pub(crate) struct Observation<'a> {
+    pub(crate) name: &'a str,
+    pub(crate) options: WatermarkOptions,
+    /// `None` while a logged epoch runs again, when the source has not yet looked at what else there is.
+    pub(crate) status: Option<&'a Status>,
+    pub(crate) reading: Option<&'a Reading>,
+}
+
+impl Default for Watermarks {
+    fn default() -> Self {
+        Self { query: EventTime::MIN, sources: BTreeMap::new() }
+    }
+}
+
+impl Watermarks {
+    pub(crate) fn of(&self, source: &str) -> EventTime {
+        self.sources.get(source).map_or(EventTime::MIN, |mark| mark.watermark)
+    }
+
+    /// Takes in what the sources with watermarks were like at `now`, and names the input that the watermark waits for.
+    pub(crate) fn advance<'a>(
+        &mut self,
+        observations: impl Iterator<Item = Observation<'a>>,
+        now: EventTime,
+    ) -> Option<String> {
+        let (mut slowest, mut fastest) = (None::<(EventTime, String)>, EventTime::MIN);
+        for observation in observations {
+            let fresh = || SourceMark { watermark: EventTime::MIN, has_caught_up: false, partitions: BTreeMap::new() };
+            let mark = self.sources.entry(observation.name.to_owned()).or_insert_with(fresh);
+            let holder = mark.advance(&observation, now);
+            fastest = fastest.max(mark.watermark);
+            if let Some(partition) = holder.filter(|_| slowest.as_ref().is_none_or(|(time, _)| mark.watermark < *time))
+            {
+                let name = if partition.is_empty() {
+                    observation.name.to_owned()
+                } else {
+                    format!("{}/{partition}", observation.name)
+                };
+                slowest = Some((mark.watermark, name));
+            }
+        }
+        // When every input is idle, none is waited for.
+        self.query = self.query.max(slowest.as_ref().map_or(fastest, |(time, _)| *time));
+        slowest.map(|(_, name)| name)
+    }
+}
+
+impl SourceMark {
+    /// Moves the watermark, and gives the partition that it waits for, or `None` if the source is idle.
+    fn advance(
+        &mut self,
+        Observation { options, status, reading, .. }: &Observation<'_>,
+        now: EventTime,
+    ) -> Option<String> {
+        let group = |partition: &str| if options.per_partition { partition.to_owned() } else { String::new() };
+        let mut listed: BTreeMap<String, bool> = BTreeMap::new();
+        for partition in status.iter().flat_map(|status| &status.partitions) {
+            *listed.entry(group(&partition.name)).or_default() |= partition.has_backlog;
+        }
+        for name in reading.iter().flat_map(|reading| reading.partitions.keys()) {
+            listed.insert(group(name), true);
+        }
+        if listed.is_empty() {
+            listed.insert(String::new(), false);
+        }
+        if status.is_some() {
+            self.partitions.retain(|name, _| listed.contains_key(name));
+        }
+        for (name, is_active) in listed {
+            let partition =
+                self.partitions.entry(name).or_insert(PartitionMark { max_event_time: EventTime::MIN, active_at: now });
+            if is_active {
+                partition.active_at = now;
+            }
+        }
+        for (name, time) in reading.iter().flat_map(|reading| &reading.partitions) {
+            if let (Some(partition), Some(time)) = (self.partitions.get_mut(&group(name)), time) {
+                partition.max_event_time = partition.max_event_time.max(*time);
+            }
+        }
+        self.has_caught_up |= status.is_some_and(|status| !status.has_backlog());
+
+        let timeout = options.idle_timeout.filter(|_| status.is_some()).map(micros);
+        let is_idle = |mark: &PartitionMark| {
+            mark.active_at < now && timeout.is_some_and(|timeout| mark.active_at <= now.minus(timeout))
+        };
+        let slowest =
+            self.partitions.iter().filter(|(_, mark)| !is_idle(mark)).min_by_key(|(_, mark)| mark.max_event_time);
+        let fastest = self.partitions.values().map(|mark| mark.max_event_time).max();
+        let is_held = (options.after_backlog && !self.has_caught_up) || (options.per_partition && status.is_none());
+        if let Some(time) = slowest.map(|(_, mark)| mark.max_event_time).or(fastest).filter(|_| !is_held) {
+            // Only a drain may take the watermark to its ceiling.
+            let behind = time.min(EventTime(i64::MAX - 1)).minus(options.delay).0;
+            self.watermark = self.watermark.max(EventTime(behind.saturating_sub(behind.rem_euclid(1_000))));
+        }
+        slowest.map(|(name, _)| name.clone())
+    }
+}
