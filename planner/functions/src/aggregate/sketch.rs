@@ -86,7 +86,7 @@ pub(super) fn make(setup: &Setup) -> Result<Box<dyn Groups>> {
     let error = setup.constant(1, "relative error")?.map_or(0.05, |given| given.as_primitive::<Float64Type>().value(0));
     let bits = (2.0 * (1.106 / error).log2()).ceil();
     if bits.is_nan() || bits > MOST_BITS.into() {
-        return plan_err!("the relative error of approx_count_distinct must be at least 0.0022. Use count(DISTINCT …)");
+        return plan_err!("approx_count_distinct needs a relative error of at least 0.0022. Use count(DISTINCT x)");
     }
     Ok(Box::new(Sketches { groups: Vec::new(), bits: LEAST_BITS.max(bits as u32), session: setup.session.clone() }))
 }

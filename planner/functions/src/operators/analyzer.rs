@@ -154,7 +154,7 @@ impl Rewriter<'_> {
                     && let Some((lower, wanted)) = function.lowering(&self.types(&call.args)?)?
                 {
                     self.cast_each(&mut call.args, &wanted)?;
-                    return self.node(lower(take(&mut call.args), self.functions)?);
+                    return lower(take(&mut call.args), self.functions);
                 }
             }
             Expr::AggregateFunction(call) if call.func.inner().is::<Aggregate>() => {

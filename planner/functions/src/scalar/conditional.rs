@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, AsArray, BooleanArray, NullArray, StringArray};
+use arrow::array::{ArrayRef, AsArray, BooleanArray, Datum, NullArray, Scalar, StringArray};
 use arrow::compute::kernels::zip::zip;
-use arrow::compute::{interleave, is_not_null, is_null, nullif};
+use arrow::compute::{is_not_null, is_null, nullif};
 use arrow::datatypes::DataType::{self, Boolean, Float64, Null, Utf8};
 use arrow::datatypes::Float64Type;
 use datafusion::common::{Result, ScalarValue, exec_err};
@@ -60,7 +60,11 @@ fn choices(library: &mut Library) {
     library
         .add("nvl2", branches(None), |args| Ok(zip(&is_not_null(&args.full(0)?)?, &args.full(1)?, &args.full(2)?)?))
         .lowering(|args, _| Ok(case([(args[0].clone().is_not_null(), args[1].clone())], args[2].clone())));
-    library.add("coalesce nvl ifnull", all_alike, coalesce).lowering(|mut args, _| {
+    library.add("coalesce nvl ifnull", all_alike, coalesce).lowering(|mut args, functions| {
+        // A CASE evaluates all but the last argument twice, which is a waste when the later ones cannot fail.
+        if args[1..].iter().all(is_plain) {
+            return functions.call("coalesce", args);
+        }
         let last = args.pop().unwrap_or_default();
         Ok(case(args.into_iter().map(|arg| (arg.clone().is_not_null(), arg)), last))
     });
@@ -86,6 +90,13 @@ fn choices(library: &mut Library) {
     library.add("least", all_alike, |args| extreme(args, false));
 }
 
+fn is_plain(expr: &Expr) -> bool {
+    match expr {
+        Expr::Cast(cast) => is_plain(&cast.expr),
+        _ => matches!(expr, Expr::Column(_) | Expr::Literal(..)),
+    }
+}
+
 fn case(branches: impl IntoIterator<Item = (Expr, Expr)>, otherwise: Expr) -> Expr {
     let branches: Vec<_> = branches.into_iter().map(|(when, then)| (Box::new(when), Box::new(then))).collect();
     if branches.is_empty() { otherwise } else { Expr::Case(Case::new(None, branches, Some(Box::new(otherwise)))) }
@@ -100,11 +111,15 @@ fn raise(messages: &ArrayRef, row: usize) -> Result<ArrayRef> {
 }
 
 fn coalesce(args: &Args<'_>) -> Result<ArrayRef> {
-    let tests: Vec<_> = args.values.iter().map(validity).collect();
-    let at = |index: usize, row: usize| (index, row.min(args.values[index].len() - 1));
-    let choose = |row| (0..tests.len()).map(|index| at(index, row)).find(|&(index, row)| tests[index](row));
-    let choices: Vec<_> = (0..args.rows).map(|row| choose(row).unwrap_or(at(0, row))).collect();
-    Ok(interleave(&args.values.iter().map(AsRef::as_ref).collect::<Vec<_>>(), &choices)?)
+    let mut result = args.full(0)?;
+    for next in &args.values[1..] {
+        if result.logical_null_count() == 0 || result.data_type().is_null() {
+            break;
+        }
+        let next: &dyn Datum = if next.len() == 1 { &Scalar::new(next) } else { next };
+        result = zip(&is_not_null(&result)?, &result, next)?;
+    }
+    Ok(result)
 }
 
 fn null_if_equal(args: &Args<'_>) -> Result<ArrayRef> {

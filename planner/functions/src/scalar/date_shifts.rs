@@ -29,7 +29,8 @@ fn unit(name: &str) -> Result<Unit> {
         "MICROSECOND" => Unit::Micros(1),
         _ => {
             return exec_err!(
-                "'{name}' is not a unit. Use YEAR, QUARTER, MONTH, WEEK, DAY, HOUR, MINUTE, SECOND, MILLISECOND or MICROSECOND"
+                "'{name}' is not a unit. Use YEAR, QUARTER, MONTH, WEEK, DAY, HOUR, MINUTE, SECOND, MILLISECOND or \
+                 MICROSECOND"
             );
         }
     })

@@ -53,6 +53,7 @@ async fn a_row_that_is_ruled_out_raises_no_error() {
         ("SELECT b {} WHERE s <> 'x' AND CAST(s AS INT) > 2", "3"),
         ("SELECT if(b = 0, -1, a DIV b) {}", "-1 3 2 NULL"),
         ("SELECT coalesce(nullif(b, 2), CAST(s AS INT)) {}", "0 2 3 NULL"),
+        ("SELECT coalesce(nullif(b, 2), NULL, a, 1.5) {}", "0.0 6.0 3.0 6.0"),
         ("SELECT try_divide(a, b) {}", "NULL 3.0 2.0 NULL"),
         ("SELECT transform(if(b = 0, NULL, array(a)), x -> x DIV b) {}", "NULL [3] [2] [null]"),
     ] {

@@ -21,10 +21,12 @@ const BATCH_ROWS: usize = 13;
 
 /// Group 0 has only nulls, group 1 only filtered rows, group 2 nulls until late, and group 3 nulls from early on.
 const INPUT: &str = "
-    SELECT n % 6 AS g, n % 6 <> 1 AND nullif(n % 11, 0) <> 3 AS passes, i, i * 1.25 AS d, i / 4 AS x, i * i % 7 / 2 AS y,
+    SELECT n % 6 AS g, n % 6 <> 1 AND nullif(n % 11, 0) <> 3 AS passes, i, i * 1.25 AS d,
+           i / 4 AS x, i * i % 7 / 2 AS y,
            if(i % 9 = 0, double('NaN'), double('-inf') * i) AS odd, i % 3 = 0 AS b, 'v' || i AS s,
            timestamp_seconds(i) AS ts, if(i IS NULL, NULL, named_struct('a', array(i))) AS nested
-    FROM (SELECT n, if(n % 6 = 0 OR (n % 6 = 2 AND n < 90) OR (n % 6 = 3 AND n > 20) OR n % 7 = 0, NULL, n * 37 % 23) AS i
+    FROM (SELECT n, if(n % 6 = 0 OR (n % 6 = 2 AND n < 90) OR (n % 6 = 3 AND n > 20) OR n % 7 = 0,
+                       NULL, n * 37 % 23) AS i
           FROM (SELECT explode(sequence(0, 119)) AS n))";
 
 /// `{}` stands for the name.

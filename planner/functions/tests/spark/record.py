@@ -47,8 +47,14 @@ def record(spark: SparkSession, path: Path) -> None:
 def main() -> None:
     """Records every file."""
     logging.disable(logging.ERROR)
-    builder = SparkSession.builder.master("local[1]").config("spark.sql.shuffle.partitions", "1")
-    spark = builder.config("spark.ui.enabled", "false").config("spark.sql.ansi.enabled", "true").getOrCreate()
+    builder = SparkSession.builder.master("local[1]").config(
+        "spark.sql.shuffle.partitions", "1"
+    )
+    spark = (
+        builder.config("spark.ui.enabled", "false")
+        .config("spark.sql.ansi.enabled", "true")
+        .getOrCreate()
+    )
     spark.sparkContext.setLogLevel("OFF")
     for path in sorted(Path(__file__).parent.glob("*.txt")):
         record(spark, path)
