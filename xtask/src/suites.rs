@@ -53,7 +53,8 @@ fn python(workspace: &Workspace) -> Result<(), Problem> {
     };
     let lints = run(&mut tool("ruff check --no-cache --line-length 120 --target-version py311")?);
     let layout = run(&mut tool("ruff format --check --no-cache --line-length 120 --target-version py311")?);
-    lints.and(layout).and(run(&mut tool("mypy --strict")?))
+    // One script imports PySpark, which no check runs and so is not installed.
+    lints.and(layout).and(run(&mut tool("mypy --strict --ignore-missing-imports")?))
 }
 
 /// The ignored tests are those that need an S3 server. Without one, the others still run.

@@ -9,7 +9,7 @@ import json
 import logging
 from pathlib import Path
 
-from py4j.protocol import Py4JJavaError  # type: ignore[import-untyped]
+from py4j.protocol import Py4JJavaError
 from pyspark.errors import PySparkException
 from pyspark.sql import SparkSession
 
@@ -47,14 +47,8 @@ def record(spark: SparkSession, path: Path) -> None:
 def main() -> None:
     """Records every file."""
     logging.disable(logging.ERROR)
-    builder = SparkSession.builder.master("local[1]").config(
-        "spark.sql.shuffle.partitions", "1"
-    )
-    spark = (
-        builder.config("spark.ui.enabled", "false")
-        .config("spark.sql.ansi.enabled", "true")
-        .getOrCreate()
-    )
+    builder = SparkSession.builder.master("local[1]").config("spark.sql.shuffle.partitions", "1")
+    spark = builder.config("spark.ui.enabled", "false").config("spark.sql.ansi.enabled", "true").getOrCreate()
     spark.sparkContext.setLogLevel("OFF")
     for path in sorted(Path(__file__).parent.glob("*.txt")):
         record(spark, path)
