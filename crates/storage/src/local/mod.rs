@@ -6,7 +6,7 @@ mod walk;
 use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind, Read, Seek, SeekFrom};
 use std::ops::Range;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -19,14 +19,15 @@ use crate::{Error, FileInfo, Filter, Lock, Result, Storage, Upload};
 #[derive(Debug)]
 pub(crate) struct Local {
     root: PathBuf,
-    /// The root as the user wrote it.
+    /// The root as the user wrote it, less needless `./` and `/`: a checkpoint knows its sink by this.
     shown: PathBuf,
 }
 
 impl Local {
     pub(crate) fn new(path: &Path) -> Result<Self> {
         let root = std::path::absolute(path).map_err(|cause| Error::from_io("find", path.display().to_string(), cause));
-        Ok(Self { root: root?, shown: path.to_owned() })
+        let shown: PathBuf = path.components().filter(|part| *part != Component::CurDir).collect();
+        Ok(Self { root: root?, shown: if shown.as_os_str().is_empty() { ".".into() } else { shown } })
     }
 
     fn path(&self, name: &str) -> Result<PathBuf> {
