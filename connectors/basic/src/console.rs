@@ -13,7 +13,7 @@ use async_trait::async_trait;
 use futures::TryStreamExt;
 use parking_lot::Mutex;
 use rillway_connector::{
-    BatchStream, CommitId, Connector, Deliver, Epoch, Error, Options, Result, Sink, SinkDefinition, Staging,
+    BatchStream, CommitId, Connector, Deliver, Epoch, Error, Options, OutputMode, Result, Sink, SinkDefinition, Staging,
 };
 use rillway_formats::{Format, WriteFormat};
 
@@ -152,6 +152,8 @@ impl Deliver for Table {
             total += batch.num_rows();
         }
         let count = match total {
+            // Most epochs of a windowed query close no window. Only in complete mode is an empty one an answer.
+            0 if self.definition.mode != OutputMode::Complete => return Ok(()),
             0 => "no rows".into(),
             1 => "1 row".into(),
             _ if total > self.max_rows => format!("the first {} of {total} rows (see max_rows)", self.max_rows),

@@ -52,7 +52,7 @@ async fn json_keeps_the_contract_and_prints_only_rows() {
 }
 
 #[tokio::test]
-async fn a_table_shows_the_epoch_and_its_first_rows() {
+async fn a_table_shows_the_epoch_and_its_first_rows_unless_it_has_none() {
     let screen = Screen::default();
     print(screen.clone(), &[("max_rows", "2")], &[numbered(0..1), numbered(1..5)]).await.unwrap();
     let expected = "\
@@ -63,7 +63,6 @@ Result, epoch 4: the first 2 of 5 rows (see max_rows)
 | 0  | n0   |
 | 1  | n1   |
 +----+------+
-Result, epoch 5: no rows
 ";
     assert_eq!(screen.text(), expected);
 }
