@@ -64,6 +64,13 @@ pub trait Cursor: Send {
     /// Where the cursor stands, as of its last range.
     fn status(&self) -> Status;
 
+    /// Looks at the input as it is now, and names any partitions with input that [`status`](Self::status) may not show
+    /// after the next call of `next`. It gives `None` if it cannot look yet. Only what this proves silent turns idle, so
+    /// a cursor whose `next` works from an earlier look must implement it.
+    async fn survey(&mut self) -> Result<Option<Vec<String>>> {
+        Ok(Some(Vec::new()))
+    }
+
     /// Waits until `next` is worth calling again. Dropping the future loses nothing.
     async fn ready(&mut self);
 

@@ -2,6 +2,8 @@
 
 use rillway_connector::{BadRecord, Options, Result};
 
+use crate::json::ChangeTime;
+
 /// A way to store rows.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Format {
@@ -13,12 +15,19 @@ pub enum Format {
     Text,
     /// Apache Parquet.
     Parquet,
+    /// Debezium's change events as JSON, for reading only.
+    DebeziumJson,
 }
 
 impl Format {
     /// Each format with its name in a job.
-    pub const NAMES: [(&'static str, Self); 4] =
-        [("json", Self::Json), ("csv", Self::Csv), ("text", Self::Text), ("parquet", Self::Parquet)];
+    pub const NAMES: [(&'static str, Self); 5] = [
+        ("json", Self::Json),
+        ("csv", Self::Csv),
+        ("text", Self::Text),
+        ("parquet", Self::Parquet),
+        ("debezium-json", Self::DebeziumJson),
+    ];
 
     /// The format that the required option `format` names.
     pub fn from_options(options: &mut Options) -> Result<Self> {
@@ -29,6 +38,16 @@ impl Format {
     /// Its name in a job.
     pub fn name(self) -> &'static str {
         Self::NAMES[self as usize].0
+    }
+
+    /// Whether its records also take rows back. Its batches then end in the column `_op`, of `+` and `-`.
+    pub fn is_changelog(self) -> bool {
+        self == Self::DebeziumJson
+    }
+
+    /// Whether its records hold the metadata `key`. See [`ReadFormat::with_metadata`](crate::ReadFormat::with_metadata).
+    pub fn has_metadata(self, key: &str) -> bool {
+        self == Self::DebeziumJson && ChangeTime::named(key).is_some()
     }
 }
 

@@ -12,7 +12,7 @@ use tokio::time::{sleep, sleep_until};
 use crate::committer::{Closing, Finished, Queue, Sinks, stopped};
 use crate::inputs::{Inputs, Ranges};
 use crate::progress::{Durations, EventTimes, SinkProgress, instant, millis, rate};
-use crate::watermark::Watermarks;
+use crate::watermark::{Observation, Watermarks};
 use crate::{Error, Progress, Query, Result, Trigger, Work};
 
 /// How often the clock is looked at while a timer or an idle timeout may fall due.
@@ -106,7 +106,7 @@ impl Epochs {
                 *stop = watch::channel(false).1;
             }
         }
-        self.inputs.freeze().await?;
+        self.inputs.freeze(self.query.clock.now()).await?;
         while !*stop.borrow() {
             let mut start = self.look(true, true).await?;
             if start.ranges.is_empty() {
@@ -123,7 +123,7 @@ impl Epochs {
     }
 
     async fn once(&mut self) -> Result<()> {
-        self.inputs.freeze().await?;
+        self.inputs.freeze(self.query.clock.now()).await?;
         let start = Start { drains: self.query.drain, ..self.look(false, false).await? };
         if !start.ranges.is_empty() || start.drains || self.is_due(start.now) {
             self.epoch(start).await
@@ -164,7 +164,7 @@ impl Epochs {
             };
             match published {
                 Some(ranges) => self.inputs.discard(&ranges).await?,
-                None if self.would_be_due(self.query.clock.now()) => return Ok(()),
+                None if self.may_be_due(self.query.clock.now()) => return Ok(()),
                 None => {}
             }
         }
@@ -176,28 +176,29 @@ impl Epochs {
         }
         // The clock is read first, so that a source found silent was silent at that time.
         let (began, now) = (Instant::now(), self.query.clock.now());
-        let ranges = self.inputs.next(is_limited, heeds_drift.then_some(&self.watermarks)).await?;
+        let ranges = self.inputs.next(is_limited, heeds_drift.then_some(&self.watermarks), now).await?;
         Ok(Start { ranges, now, began, is_replay: false, drains: false })
     }
 
-    /// The watermarks after an epoch without input at `now`.
-    fn idle_watermarks(&self, now: EventTime) -> Watermarks {
+    /// Whether an epoch without input at `now`, which would lead to `watermarks`, would fire a timer or move them.
+    fn has_effect(&self, watermarks: &Watermarks, now: EventTime) -> bool {
+        self.query.executor.wakes_at().is_some_and(|time| time <= now) || watermarks.query > self.watermarks.query
+    }
+
+    /// Whether an epoch would be due if a look found the sources still silent.
+    fn may_be_due(&self, now: EventTime) -> bool {
+        let (mut watermarks, readings) = (self.watermarks.clone(), BTreeMap::new());
+        watermarks.advance(self.inputs.observe(&readings, false).map(|it| Observation { surveyed_at: now, ..it }), now);
+        self.has_effect(&watermarks, now)
+    }
+
+    /// Whether an epoch is due, just after a look found no input. If not, the sources' silence is still noted.
+    fn is_due(&mut self, now: EventTime) -> bool {
         let mut watermarks = self.watermarks.clone();
         watermarks.advance(self.inputs.observe(&BTreeMap::new(), false), now);
-        watermarks
-    }
-
-    /// Whether an epoch without input would fire a timer or move the watermark.
-    fn would_be_due(&self, now: EventTime) -> bool {
-        self.query.executor.wakes_at().is_some_and(|time| time <= now)
-            || self.idle_watermarks(now).query > self.watermarks.query
-    }
-
-    /// The same, just after the sources were found silent. If no epoch is due, their silence is still noted.
-    fn is_due(&mut self, now: EventTime) -> bool {
-        let is_due = self.would_be_due(now);
+        let is_due = self.has_effect(&watermarks, now);
         if !is_due {
-            self.watermarks = self.idle_watermarks(now);
+            self.watermarks = watermarks;
         }
         is_due
     }

@@ -32,6 +32,9 @@ struct Input {
     binding: QuerySource,
     cursor: Box<dyn Cursor>,
     status: Status,
+    /// When the source last looked at all of its input, and the partitions in which it then saw more than `status` shows.
+    surveyed_at: EventTime,
+    unsettled: Vec<String>,
     reported_offset: serde_json::Value,
     /// What has been warned of, so that it is said once in a run.
     warned_keys: BTreeSet<String>,
@@ -51,6 +54,8 @@ impl Inputs {
                 binding,
                 cursor,
                 status,
+                surveyed_at: EventTime::MIN,
+                unsettled: Vec::new(),
                 reported_offset,
                 warned_keys,
                 has_warned_of_future: false,
@@ -67,9 +72,10 @@ impl Inputs {
         })
     }
 
-    pub(crate) async fn freeze(&mut self) -> Result<()> {
+    pub(crate) async fn freeze(&mut self, now: EventTime) -> Result<()> {
         for input in self.inputs.values_mut() {
             input.cursor.freeze().await?;
+            (input.surveyed_at, input.unsettled) = (now, Vec::new());
         }
         Ok(())
     }
@@ -87,7 +93,12 @@ impl Inputs {
     }
 
     /// The next range of each source that has one. With `watermarks`, sources that are too far ahead are left out.
-    pub(crate) async fn next(&mut self, is_limited: bool, watermarks: Option<&Watermarks>) -> Result<Ranges> {
+    pub(crate) async fn next(
+        &mut self,
+        is_limited: bool,
+        watermarks: Option<&Watermarks>,
+        now: EventTime,
+    ) -> Result<Ranges> {
         let mut ranges = Ranges::new();
         for (name, input) in &mut self.inputs {
             let drift = input.binding.watermark.and_then(|options| options.max_drift).map(micros);
@@ -95,6 +106,11 @@ impl Inputs {
                 // What waits behind a pause is a backlog, so the source must not be taken for idle.
                 input.status.partitions.iter_mut().for_each(|partition| partition.has_backlog = true);
                 continue;
+            }
+            if input.has_idle_timeout()
+                && let Some(unsettled) = input.cursor.survey().await?
+            {
+                (input.surveyed_at, input.unsettled) = (now, unsettled);
             }
             let limited = Budget::Limited { rows: input.binding.max_rows, bytes: input.binding.max_bytes };
             let range = input.cursor.next(if is_limited { limited } else { Budget::Unlimited }).await?;
@@ -139,7 +155,7 @@ impl Inputs {
     }
 
     pub(crate) fn have_idle_timeouts(&self) -> bool {
-        self.inputs.values().any(|input| input.binding.watermark.is_some_and(|options| options.idle_timeout.is_some()))
+        self.inputs.values().any(Input::has_idle_timeout)
     }
 
     /// Counts one more log entry, and gives the positions if it is time to log them.
@@ -169,7 +185,8 @@ impl Inputs {
     ) -> impl Iterator<Item = Observation<'a>> {
         self.inputs.iter().filter_map(move |(name, input)| {
             let (status, reading) = ((!is_replay).then_some(&input.status), readings.get(name));
-            Some(Observation { name, options: input.binding.watermark?, status, reading })
+            let Input { surveyed_at, ref unsettled, .. } = *input;
+            Some(Observation { name, options: input.binding.watermark?, status, reading, surveyed_at, unsettled })
         })
     }
 
@@ -201,6 +218,10 @@ impl Inputs {
 }
 
 impl Input {
+    fn has_idle_timeout(&self) -> bool {
+        self.binding.watermark.is_some_and(|options| options.idle_timeout.is_some())
+    }
+
     fn warn(&mut self, name: &str, reading: &Reading, now: EventTime) {
         for key in reading.unknown_keys.keys() {
             if self.warned_keys.len() < MAX_KEY_WARNINGS && self.warned_keys.insert(key.clone()) {

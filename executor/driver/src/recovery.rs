@@ -70,7 +70,7 @@ impl Query {
             archives.insert(name, archive);
         }
         if record.watermarks.query == EventTime::MAX {
-            refuse_new_input(&mut inputs, &folder).await?;
+            refuse_new_input(&mut inputs, &folder, self.clock.now()).await?;
         }
         self.executor.prepare(self.clock.now()).await?;
 
@@ -94,9 +94,9 @@ impl Recovered {
     }
 }
 
-async fn refuse_new_input(inputs: &mut Inputs, checkpoint: &Folder) -> Result<()> {
-    inputs.freeze().await?;
-    match inputs.next(true, None).await?.keys().next() {
+async fn refuse_new_input(inputs: &mut Inputs, checkpoint: &Folder, now: EventTime) -> Result<()> {
+    inputs.freeze(now).await?;
+    match inputs.next(true, None, now).await?.keys().next() {
         None => Ok(()),
         Some(source) => Err(Error::Refused(format!(
             "the checkpoint {checkpoint} was drained, which ended its stream, but the source `{source}` has new input. \

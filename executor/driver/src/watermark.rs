@@ -58,6 +58,10 @@ pub(crate) struct Observation<'a> {
     /// `None` while a logged epoch runs again, when the source has not yet looked at what else there is.
     pub(crate) status: Option<&'a Status>,
     pub(crate) reading: Option<&'a Reading>,
+    /// The time up to which a silence is known to have lasted.
+    pub(crate) surveyed_at: EventTime,
+    /// Partitions that are not silent, whatever `status` says.
+    pub(crate) unsettled: &'a [String],
 }
 
 impl Default for Watermarks {
@@ -103,7 +107,7 @@ impl SourceMark {
     /// Moves the watermark, and gives the partition that it waits for, or `None` if the source is idle.
     fn advance(
         &mut self,
-        Observation { options, status, reading, .. }: &Observation<'_>,
+        Observation { options, status, reading, surveyed_at, unsettled, .. }: &Observation<'_>,
         now: EventTime,
     ) -> Option<String> {
         let group = |partition: &str| if options.per_partition { partition.to_owned() } else { String::new() };
@@ -111,7 +115,7 @@ impl SourceMark {
         for partition in status.iter().flat_map(|status| &status.partitions) {
             *listed.entry(group(&partition.name)).or_default() |= partition.has_backlog;
         }
-        for name in reading.iter().flat_map(|reading| reading.partitions.keys()) {
+        for name in reading.iter().flat_map(|reading| reading.partitions.keys()).chain(*unsettled) {
             listed.insert(group(name), true);
         }
         if listed.is_empty() {
@@ -136,7 +140,7 @@ impl SourceMark {
 
         let timeout = options.idle_timeout.filter(|_| status.is_some()).map(micros);
         let is_idle = |mark: &PartitionMark| {
-            mark.active_at < now && timeout.is_some_and(|timeout| mark.active_at <= now.minus(timeout))
+            mark.active_at < *surveyed_at && timeout.is_some_and(|timeout| mark.active_at <= surveyed_at.minus(timeout))
         };
         let slowest =
             self.partitions.iter().filter(|(_, mark)| !is_idle(mark)).min_by_key(|(_, mark)| mark.max_event_time);

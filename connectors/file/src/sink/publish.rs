@@ -47,6 +47,14 @@ impl Run {
                         files.epoch
                     )));
                 }
+                if !is_ours && folder.stat(&target).await?.is_none() {
+                    tracing::warn!(
+                        "committed rows of epoch {} are neither staged in {place} nor published as {}. That is fine if \
+                         a consumer has taken the published file; if the staged one was deleted, those rows are lost",
+                        files.epoch,
+                        folder.describe(&target)
+                    );
+                }
                 Ok(())
             }
             other => Ok(other?),

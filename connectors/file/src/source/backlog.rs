@@ -1,6 +1,6 @@
 //! The files that wait to be taken, and when to look for more.
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::time::{Duration, SystemTime};
 
 use rillway_connector::Partition;
@@ -66,6 +66,8 @@ pub(super) struct Backlog {
     held: HashMap<String, Waiting>,
     /// How many files each folder has in the queue.
     partitions: BTreeMap<String, usize>,
+    /// When the first listing of this run was made.
+    first_listed: Option<Instant>,
     /// The sizes of all files that this run has queued, and of those still in the queue.
     found_bytes: u64,
     queued_bytes: u64,
@@ -83,6 +85,7 @@ impl Backlog {
             queue: VecDeque::new(),
             held: HashMap::new(),
             partitions: ledger.files.keys().map(|name| (partition_of(name).to_owned(), 0)).collect(),
+            first_listed: None,
             found_bytes: 0,
             queued_bytes: 0,
             interval: Duration::ZERO,
@@ -91,12 +94,21 @@ impl Backlog {
         }
     }
 
-    /// Replaces the backlog with the `files` of a listing that the ledger does not have in full.
-    pub(super) fn fill(&mut self, files: Vec<FileInfo>, ledger: &Ledger, settings: &Settings, is_frozen: bool) {
+    /// Replaces the backlog with the `files` of a listing that the ledger does not have in full. Its `folders`
+    /// are partitions even without a file.
+    pub(super) fn fill(
+        &mut self,
+        files: Vec<FileInfo>,
+        folders: BTreeSet<String>,
+        ledger: &Ledger,
+        settings: &Settings,
+        is_frozen: bool,
+    ) {
         let now = Instant::now();
         let mut known = std::mem::take(&mut self.held);
         known.extend(self.queue.drain(..).map(|waiting| (waiting.file.name.clone(), waiting)));
-        self.partitions.clear();
+        self.partitions = folders.into_iter().map(|folder| (folder, 0)).collect();
+        self.first_listed.get_or_insert(now);
         self.found_bytes -= std::mem::take(&mut self.queued_bytes);
         for file in files {
             let seen = ledger.files.get(&file.name);
@@ -166,7 +178,26 @@ impl Backlog {
         if self.partitions.is_empty() {
             return vec![Partition { name: partition_of("").to_owned(), has_backlog: false }];
         }
-        self.partitions.iter().map(|(name, &count)| Partition { name: name.clone(), has_backlog: count > 0 }).collect()
+        // Files that were there at the start are its backlog, settled or not. Later ones count only once they are
+        // queued, or a source that always has a young file would never have caught up.
+        let is_first = |it: &&Waiting| it.hold == Until::Settled && Some(it.waiting_since) == self.first_listed;
+        let unsettled: BTreeSet<_> =
+            self.held.values().filter(is_first).map(|it| partition_of(&it.file.name)).collect();
+        let partition = |(name, &count): (&String, &usize)| Partition {
+            name: name.clone(),
+            has_backlog: count > 0 || unsettled.contains(name.as_str()),
+        };
+        self.partitions.iter().map(partition).collect()
+    }
+
+    /// The files that are held back and will be taken without having to change.
+    pub(super) fn pending(&self) -> impl Iterator<Item = &FileInfo> {
+        self.held.values().filter(|waiting| waiting.hold != Until::Changed).map(|waiting| &waiting.file)
+    }
+
+    /// Whether `file` is left out for as long as it stays as it is.
+    pub(super) fn ignores(&self, file: &FileInfo) -> bool {
+        self.held.get(&file.name).is_some_and(|waiting| waiting.hold == Until::Changed && waiting.file == *file)
     }
 
     pub(super) fn fraction(&self, ledger: &Ledger) -> f64 {

@@ -23,8 +23,8 @@ pub(super) enum Metadata {
 }
 
 impl Metadata {
-    fn of(column: &Column) -> Result<Option<Self>> {
-        let Some(key) = &column.metadata_key else { return Ok(None) };
+    fn of(column: &Column, format: Format) -> Result<Option<Self>> {
+        let Some(key) = column.metadata_key.as_ref().filter(|key| !format.has_metadata(key)) else { return Ok(None) };
         let (name, declared) = (column.field.name(), column.field.data_type());
         let (metadata, fits, expected) = match key.to_ascii_lowercase().as_str() {
             "file_path" => (Self::Path, declared.is_string(), "STRING"),
@@ -36,7 +36,8 @@ impl Metadata {
             _ => {
                 return Err(Error::Invalid(format!(
                     "the column `{name}` asks for the metadata '{key}'. Files have 'file_path', 'file_name', \
-                     'file_size' and 'file_modification_time'"
+                     'file_size' and 'file_modification_time', and the format 'debezium-json' adds 'source.ts_ms' and \
+                     'ts_ms'"
                 )));
             }
         };
@@ -56,6 +57,8 @@ pub(super) struct Columns {
     pub(super) schema: SchemaRef,
     pub(super) zone: Zone,
     metadata: Vec<Option<Metadata>>,
+    /// The name and key of each column that the format fills with its own metadata.
+    in_records: Vec<(String, String)>,
     format: Format,
     options: Options,
     time_zone: String,
@@ -71,11 +74,13 @@ impl Columns {
         place: &Place,
     ) -> Result<Self> {
         let SourceDefinition { columns, time_zone, .. } = definition;
-        let mut metadata = columns.iter().map(Metadata::of).collect::<Result<Vec<_>>>()?;
+        let mut metadata = columns.iter().map(|column| Metadata::of(column, format)).collect::<Result<Vec<_>>>()?;
         let mut fields: Vec<_> = columns.iter().map(|column| column.field.clone()).collect();
-        let stored = columns.iter().filter(|column| column.metadata_key.is_none()).map(|column| column.field.clone());
-        let stored = Arc::new(Schema::new(Vec::from_iter(stored)));
-        let checked = ReadFormat::new(format, options, Arc::clone(&stored), time_zone)?;
+        let stored = columns.iter().zip(&metadata).filter_map(|(column, fact)| fact.is_none().then_some(column));
+        let keyed = |column: &Column| Some((column.field.name().clone(), column.metadata_key.clone()?));
+        let in_records = Vec::from_iter(stored.clone().filter_map(keyed));
+        let stored = Arc::new(Schema::new(Vec::from_iter(stored.map(|column| column.field.clone()))));
+        let checked = ReadFormat::with_metadata(format, options, Arc::clone(&stored), &in_records, time_zone)?;
         if stored.fields().is_empty() {
             let own = match format {
                 Format::Parquet => infer(place, time_zone).await?,
@@ -94,6 +99,7 @@ impl Columns {
             schema: Arc::new(Schema::new(fields)),
             zone: Zone::parse(time_zone).map_err(|error| Error::Invalid(error.to_string()))?,
             metadata,
+            in_records,
             format,
             options: options.clone(),
             time_zone: time_zone.clone(),
@@ -113,6 +119,7 @@ impl Columns {
             pairs.iter().rfind(|(key, _)| same_name(key, field.name())),
         ) {
             (Some(metadata), _) => Origin::Metadata(*metadata),
+            _ if self.in_records.iter().any(|(name, _)| name == field.name()) => Origin::Record,
             (None, Some((_, value))) => Origin::Folder(value.clone()),
             (None, None) => Origin::Record,
         };
@@ -133,7 +140,13 @@ impl Columns {
             )));
         }
         let schema = Arc::new(self.schema.project(&stored)?);
-        let format = ReadFormat::new(self.format, &mut self.options.clone(), schema, &self.time_zone)?;
+        let format = ReadFormat::with_metadata(
+            self.format,
+            &mut self.options.clone(),
+            schema,
+            &self.in_records,
+            &self.time_zone,
+        )?;
         formats.insert(stored, format.clone());
         Ok(format)
     }

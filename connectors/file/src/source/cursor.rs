@@ -1,6 +1,6 @@
 //! Cuts the files of a source into ranges.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::SystemTime;
 
@@ -14,6 +14,7 @@ use tokio::time::Instant;
 use super::backlog::{Backlog, Until, Waiting, age};
 use super::input::Input;
 use super::logged::{Ledger, Note, Piece, Plan, micros};
+use super::place::partition_of;
 use super::take::{Allowance, Outcome, Take};
 use super::{Shared, absence};
 
@@ -29,6 +30,8 @@ pub(super) struct FileCursor {
     backlog: Backlog,
     is_frozen: bool,
     was_missing: bool,
+    /// Whether a survey has just listed, so that `next` need not.
+    is_surveyed: bool,
 }
 
 impl FileCursor {
@@ -39,13 +42,21 @@ impl FileCursor {
         };
         source.check_path(&ledger.path)?;
         let backlog = Backlog::new(&ledger);
-        Ok(Self { source, ledger, notes: BTreeMap::new(), backlog, is_frozen: false, was_missing: false })
+        Ok(Self {
+            source,
+            ledger,
+            notes: BTreeMap::new(),
+            backlog,
+            is_frozen: false,
+            was_missing: false,
+            is_surveyed: false,
+        })
     }
 
     async fn list(&mut self, is_frozen: bool) -> Result<()> {
         let Shared { place, settings, .. } = &*self.source;
         let began = Instant::now();
-        let files = place.list().await?;
+        let (files, folders) = place.list_with_folders().await?;
         let is_missing = files.is_empty() && place.is_missing();
         if is_missing && is_frozen {
             return Err(Error::Failed(place.absence()));
@@ -55,7 +66,7 @@ impl FileCursor {
         self.was_missing = is_missing;
         self.notes = absence::notes(&self.source, &self.ledger, &files, &self.notes)?;
         let count = files.len();
-        self.backlog.fill(files, &self.ledger, settings, is_frozen);
+        self.backlog.fill(files, folders, &self.ledger, settings, is_frozen);
         self.backlog.schedule(began, count, place.root.is_remote(), settings);
         Ok(())
     }
@@ -186,12 +197,13 @@ impl Cursor for FileCursor {
                 (self.source.settings.max_files, Allowance { rows: rows.map(|rows| rows.max(1)), bytes })
             }
         };
-        if (self.is_frozen || budget != Budget::Unlimited)
+        let is_listed = std::mem::take(&mut self.is_surveyed) || self.is_frozen;
+        if (is_listed || budget != Budget::Unlimited)
             && let Some(range) = self.plan(max_files, allowance).await?
         {
             return Ok(Some(range));
         }
-        if self.is_frozen || (budget != Budget::Unlimited && Instant::now() < self.backlog.rested) {
+        if is_listed || (budget != Budget::Unlimited && Instant::now() < self.backlog.rested) {
             return Ok(None);
         }
         self.list(false).await?;
@@ -238,6 +250,29 @@ impl Cursor for FileCursor {
             // A later run may find more files.
             finished: false,
         }
+    }
+
+    async fn survey(&mut self) -> Result<Option<Vec<String>>> {
+        let (Shared { place, settings, .. }, began) = (&*self.source, Instant::now());
+        if began < self.backlog.rested {
+            return Ok(None);
+        }
+        let partitions: BTreeSet<_> = if self.is_frozen {
+            // What has come since the freeze is left to a later run, which must not find it behind the watermark.
+            let files = place.list().await?;
+            self.backlog.schedule(began, files.len(), place.root.is_remote(), settings);
+            let untaken = files.iter().filter(|file| {
+                let seen = self.ledger.files.get(&file.name);
+                seen.map_or(file.size > 0, |seen| !seen.complete || seen.size != file.size)
+                    && !self.backlog.ignores(file)
+            });
+            untaken.map(|file| partition_of(&file.name).to_owned()).collect()
+        } else {
+            self.list(false).await?;
+            self.is_surveyed = true;
+            self.backlog.pending().map(|file| partition_of(&file.name).to_owned()).collect()
+        };
+        Ok(Some(partitions.into_iter().collect()))
     }
 
     async fn ready(&mut self) {

@@ -104,6 +104,10 @@ impl Source for FileSource {
         format!("file {} ({})", self.0.place.path, self.0.columns.format().name())
     }
 
+    fn is_changelog(&self) -> bool {
+        self.0.columns.format().is_changelog()
+    }
+
     async fn open(&self, position: Option<&Position>) -> Result<Box<dyn Cursor>> {
         Ok(Box::new(FileCursor::new(Arc::clone(&self.0), position)?))
     }

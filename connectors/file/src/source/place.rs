@@ -1,10 +1,12 @@
 //! What the option `path` names: a folder, one file, or a glob.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use parking_lot::Mutex;
 use rillway_connector::{Error, Result};
 use rillway_formats::Format;
-use rillway_storage::{FileInfo, Filter, Folder};
+use rillway_storage::{Entry, FileInfo, Filter, Folder};
 
 use super::glob::{Glob, SPECIAL};
 use crate::{FileConnector, is_hidden};
@@ -23,7 +25,11 @@ impl Place {
     pub(super) async fn find(connector: &FileConnector, path: &str, is_table: bool) -> Result<Self> {
         // A local name that exists is taken as it is, whatever characters it has.
         let exists = || connector.folder(path).is_ok_and(|whole| whole.local_path("").is_some_and(|it| it.exists()));
-        let (base, pattern) = match path.find(SPECIAL).filter(|_| !exists()).map(|special| path[..special].rfind('/')) {
+        // A bucket's name is no pattern, and what stands in its place may be a password, which no message may show.
+        let bucket_end =
+            path.find("://").map_or(0, |at| path[at + 3..].find('/').map_or(path.len(), |end| at + 3 + end));
+        let special = path[bucket_end..].find(SPECIAL).map(|at| bucket_end + at);
+        let (base, pattern) = match special.filter(|_| !exists()).map(|special| path[..special].rfind('/')) {
             None => (path, ""),
             Some(None) => (".", path),
             Some(Some(slash)) => (&path[..slash.max(1)], &path[slash + 1..]),
@@ -65,12 +71,29 @@ impl Place {
     }
 
     pub(super) async fn list(&self) -> Result<Vec<FileInfo>> {
+        Ok(self.list_with_folders().await?.0)
+    }
+
+    /// The files, and the folders that have no folder in them, as far as the storage shows those that have no file.
+    pub(super) async fn list_with_folders(&self) -> Result<(Vec<FileInfo>, BTreeSet<String>)> {
         if self.may_be_file
             && let Some(file) = self.root.stat("").await?
         {
-            return Ok(vec![file]);
+            return Ok((vec![file], BTreeSet::new()));
         }
-        Ok(self.root.list_where(Arc::clone(&self.filter)).await?)
+        let folders = Arc::new(Mutex::new(BTreeSet::new()));
+        let (filter, found) = (Arc::clone(&self.filter), Arc::clone(&folders));
+        let noting: Filter = Arc::new(move |name, entry| {
+            let is_admitted = filter(name, entry);
+            if is_admitted && entry == Entry::Folder {
+                found.lock().insert(name.to_owned());
+            }
+            is_admitted
+        });
+        let files = self.root.list_where(noting).await?;
+        let all = std::mem::take(&mut *folders.lock());
+        let parents: BTreeSet<_> = all.iter().map(|folder| partition_of(folder)).collect();
+        Ok((files, all.iter().filter(|folder| !parents.contains(folder.as_str())).cloned().collect()))
     }
 }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use futures::{StreamExt, TryStreamExt, stream};
-use rillway_connector::{BatchStream, Error, OnError, Report, Result, Scan};
+use rillway_connector::{BadRecord, BatchStream, Error, OnError, Report, Result, Scan};
 use rillway_formats::{Compression, Decoder, ParquetBatches, ParquetScan, Preamble, ReadFormat};
 
 use super::Shared;
@@ -98,6 +98,10 @@ struct TextBody {
     /// Where reading starts, unless that is the file's first byte.
     start: Option<(Preamble, u64)>,
     end: u64,
+    /// Whether `end` is that of a file which counts as finished.
+    ends_file: bool,
+    /// The last byte read that is not blank.
+    last_mark: Option<u8>,
     report: Report,
 }
 
@@ -115,7 +119,23 @@ impl TextBody {
             (format.decoder_at(&input.place, scan, &preamble, from), Some((preamble, from)))
         };
         let chunks = Chunks::new(input, compression, start.as_ref().map_or(0, |(_, from)| *from)..end).at_full_size();
-        Ok(Self { decoder, chunks: Some(chunks), compression, start, end, report: scan.report.clone() })
+        let ends_file = seen.complete && work.to == seen.to;
+        let report = scan.report.clone();
+        Ok(Self { decoder, chunks: Some(chunks), compression, start, end, ends_file, last_mark: None, report })
+    }
+
+    async fn finish(&mut self, input: &Input) -> Result<()> {
+        self.decoder.finish()?;
+        let ends_array = self.ends_file && self.decoder.is_in_array();
+        let ends_in_brace = match self.last_mark {
+            None if ends_array && self.compression.is_none() => records::last_brace(input, self.end).await?.is_some(),
+            mark => mark == Some(b'}'),
+        };
+        if ends_array && ends_in_brace {
+            let reason = "the array is cut short after an object. Replace the file with a whole copy".to_owned();
+            self.report.bad_record(BadRecord { place: input.place.clone(), column: None, reason, record: None })?;
+        }
+        Ok(())
     }
 
     async fn next(&mut self, input: &Input) -> Result<Option<RecordBatch>> {
@@ -131,13 +151,17 @@ impl TextBody {
                 return Ok(Some(batch));
             }
             let Some(chunks) = &mut self.chunks else { return Ok(None) };
-            match chunks.next(input, |bytes| self.decoder.push(bytes)).await {
+            let push = |bytes: &[u8]| {
+                self.last_mark = records::last_mark(bytes).or(self.last_mark);
+                self.decoder.push(bytes)
+            };
+            match chunks.next(input, push).await {
                 Ok(Some(pushed)) => {
                     pushed?;
                     continue;
                 }
                 Ok(None) if self.end != u64::MAX && chunks.offset() < self.end => return Err(short(input)),
-                Ok(None) => self.decoder.finish()?,
+                Ok(None) => self.finish(input).await?,
                 // The records before a fault of the compression are whole, but the one that it cuts is not.
                 Err(Error::BadRecord(fault)) => self.report.bad_record(*fault).and_then(|()| self.decoder.flush())?,
                 Err(error) => return Err(error),

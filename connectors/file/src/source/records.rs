@@ -48,6 +48,21 @@ pub(super) async fn after_last_line(input: &Input, span: Range<u64>) -> Result<u
     Ok(span.start)
 }
 
+/// The last byte of some text that is not blank, in any encoding.
+pub(super) fn last_mark(text: &[u8]) -> Option<u8> {
+    text.iter().copied().rfind(|&byte| is_mark(byte))
+}
+
+fn is_mark(byte: u8) -> bool {
+    !byte.is_ascii_whitespace() && byte != 0
+}
+
+/// The offset of the `}` that the first `end` bytes end in, blanks aside, if they do.
+pub(super) async fn last_brace(input: &Input, end: u64) -> Result<Option<u64>> {
+    let Some(after) = after_last(input, 0..end, is_mark).await? else { return Ok(None) };
+    Ok((input.read(after - 1..after).await?[..] == *b"}").then_some(after - 1))
+}
+
 /// The offset after the last byte in `span` that `is_end` accepts.
 async fn after_last(input: &Input, mut span: Range<u64>, is_end: impl Fn(u8) -> bool) -> Result<Option<u64>> {
     while !span.is_empty() {

@@ -140,7 +140,8 @@ impl Take<'_> {
 
     async fn plain(&self, mut from: u64, unproven_since: Option<u64>) -> Result<Found> {
         let size = self.input.info.size;
-        let end = if self.is_final { self.end } else { records::after_last_line(self.input, from..self.end).await? };
+        let mut end =
+            if self.is_final { self.end } else { records::after_last_line(self.input, from..self.end).await? };
         let format = self.source.columns.stored_in(&self.input.info.name)?;
         if end <= from || (from == 0 && !self.is_final && !records::shows_layout(self.input, &format, end).await?) {
             return Ok(Found::Nothing);
@@ -159,6 +160,10 @@ impl Take<'_> {
                     )));
                 }
             };
+        }
+        if records.preamble.is_array() && !self.is_final {
+            // The last object of an open array waits, so that the file is looked at again once it counts as finished.
+            end = records::last_brace(self.input, end).await?.unwrap_or(end);
         }
         let start = from.max(records.preamble.bytes()).min(end);
         let (to, rows, has_more) = self.stop(&records, start..end).await?;

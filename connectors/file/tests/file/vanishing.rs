@@ -128,7 +128,7 @@ async fn the_files_of_a_folder_that_stays_away_are_forgotten() {
     for id in 0..5 {
         dir.write_old(&format!("in/{id}/a"), json(id..id + 1), 1);
         assert_eq!(drain(&*source, &mut *cursor).await.unwrap(), rows(id..id + 1));
-        dir.remove(&format!("in/{id}/a"));
+        fs::remove_dir_all(dir.path(&format!("in/{id}"))).unwrap();
     }
     assert_eq!(cursor.position().0["files"].as_object().unwrap().len(), 1);
     assert_eq!(cursor.status().partitions.len(), 1);

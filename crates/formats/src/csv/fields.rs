@@ -108,7 +108,7 @@ fn unclosed(record: &[u8], open: usize) -> Box<Problem> {
         0 => String::new(),
         lines => format!(", so it takes in the next {lines} lines"),
     };
-    Problem::at(open, format!("the quote that starts {field} is never closed{reach}. Close it"))
+    Problem::open_quote(open, format!("the quote that starts {field} is never closed{reach}. Close it"))
 }
 
 #[cold]
@@ -118,7 +118,9 @@ fn stray_quote(record: &[u8], span: Span) -> Box<Problem> {
         _ if inside.ends_with(b"\\") => format!("{field} has a backslash before a quote. Set escape = '\\\\'"),
         0 => format!("text follows the closing quote in {field}. Double each quote within a quoted field"),
         lines => {
-            format!("the quote that starts {field} is not closed, so it takes in the next {lines} lines. Close it")
+            let reason =
+                format!("the quote that starts {field} is not closed, so it takes in the next {lines} lines. Close it");
+            return Problem::open_quote(span.start, reason);
         }
     };
     Problem::at(span.start, reason)

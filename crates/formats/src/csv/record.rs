@@ -110,7 +110,8 @@ impl CsvRecords {
             } else {
                 explain(text, column.field.data_type(), &self.spelling)
             };
-            return Err(Box::new(Problem { at: span.start, column: Some(column.field.name().clone()), reason }));
+            let column = Some(column.field.name().clone());
+            return Err(Box::new(Problem { at: span.start, column, reason, is_open_quote: false }));
         }
         Ok(true)
     }

@@ -1,5 +1,6 @@
 //! JSON in single columns: Spark's `from_json` and `to_json`, on the decoder and encoder of the `json` format.
 
+mod debezium;
 mod encode;
 mod fault;
 mod functions;
@@ -11,6 +12,7 @@ mod search;
 mod token;
 mod value;
 
+pub(crate) use debezium::{ChangeTime, Changes};
 pub(crate) use encode::JsonWriter;
 pub use functions::{format_column, parse_column};
 pub(crate) use object::Object;

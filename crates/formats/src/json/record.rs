@@ -43,13 +43,30 @@ impl JsonRecords {
     #[inline]
     pub(crate) fn decode(&mut self, text: &[u8], columns: &mut [Column], row: usize) -> Result<(), Box<Problem>> {
         let start = if peek(text, 0) == b'{' { 0 } else { self.find_start(text)? };
-        let end = self.object.decode(text, start, columns, row, &mut self.context).map_err(|f| describe(*f, text))?;
+        Self::check_end(text, self.decode_object(text, start, columns, row)?)
+    }
+
+    #[inline]
+    pub(super) fn check_end(text: &[u8], end: usize) -> Result<(), Box<Problem>> {
         let after = skip_space(text, end);
         if after < text.len() {
             let reason =
                 format!("'{}' follows the object. Put one object on each line", show(text[after..].trim_ascii()));
             return Err(Problem::at(after, reason));
         }
+        Ok(())
+    }
+
+    /// Decodes the object that opens at `start`, and gives its end.
+    #[inline(always)]
+    pub(super) fn decode_object(
+        &mut self,
+        text: &[u8],
+        start: usize,
+        columns: &mut [Column],
+        row: usize,
+    ) -> Result<usize, Box<Problem>> {
+        let end = self.object.decode(text, start, columns, row, &mut self.context).map_err(|f| describe(*f, text))?;
         if self.object.is_foreign && self.declared.len() > usize::from(self.object.has_rest()) {
             let names = Vec::from_iter(self.declared.iter().take(5).map(|field| field.name().as_str())).join(", ");
             let record = show(&text[start..end]);
@@ -58,8 +75,8 @@ impl JsonRecords {
             return Err(Problem::at(start, reason));
         }
         match self.rest {
-            Some(index) => self.keep_rest(&mut columns[index]).map_err(|fault| describe(*fault, text)),
-            None => Ok(()),
+            Some(index) => self.keep_rest(&mut columns[index]).map(|()| end).map_err(|fault| describe(*fault, text)),
+            None => Ok(end),
         }
     }
 
@@ -79,7 +96,7 @@ impl JsonRecords {
         }
     }
 
-    fn find_start(&self, text: &[u8]) -> Result<usize, Box<Problem>> {
+    pub(super) fn find_start(&self, text: &[u8]) -> Result<usize, Box<Problem>> {
         // Files joined end to end have a byte-order mark at each seam.
         let mut at = skip_space(text, if text.starts_with(BOM) { BOM.len() } else { 0 });
         while self.is_in_documents && matches!(peek(text, at), b'[' | b',') {
@@ -105,7 +122,7 @@ impl JsonRecords {
 }
 
 #[cold]
-fn describe(fault: Fault, text: &[u8]) -> Box<Problem> {
+pub(super) fn describe(fault: Fault, text: &[u8]) -> Box<Problem> {
     let rest = text[fault.at.min(text.len())..].trim_ascii();
     let reason = match fault.kind {
         Kind::Value(reason) => reason,
@@ -121,7 +138,7 @@ fn describe(fault: Fault, text: &[u8]) -> Box<Problem> {
         }
     };
     let path = Vec::from_iter(fault.path.into_iter().rev());
-    Box::new(Problem { at: fault.at, column: (!path.is_empty()).then(|| path.join(".")), reason })
+    Box::new(Problem { at: fault.at, column: (!path.is_empty()).then(|| path.join(".")), reason, is_open_quote: false })
 }
 
 /// Whether a file that starts with `head` holds an array of objects or objects over several lines, rather than one

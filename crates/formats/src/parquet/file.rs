@@ -1,7 +1,8 @@
 //! A Parquet file's footer.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Arc;
+use std::cell::Cell;
+use std::panic::{self, AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, Once};
 
 use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef, TimeUnit};
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
@@ -135,8 +136,21 @@ fn check_row_groups(metadata: &ParquetMetaData, file_size: u64) -> Result<(), Pa
 
 /// Runs a step of the Parquet library, which asserts in places on what only a damaged file breaks.
 pub(super) fn guard<T>(step: impl FnOnce() -> Result<T, ParquetError>) -> Result<T, ParquetError> {
-    catch_unwind(AssertUnwindSafe(step))
-        .unwrap_or_else(|_| Err(ParquetError::General("its data is inconsistent".into())))
+    thread_local!(static IS_GUARDED: Cell<bool> = const { Cell::new(false) });
+    static HOOK: Once = Once::new();
+    // Such a panic becomes an error, so it is not printed as well. Every other goes to the hook that was there.
+    HOOK.call_once(|| {
+        let outer = panic::take_hook();
+        panic::set_hook(Box::new(move |panic| {
+            if !IS_GUARDED.get() {
+                outer(panic);
+            }
+        }));
+    });
+    let was_guarded = IS_GUARDED.replace(true);
+    let result = catch_unwind(AssertUnwindSafe(step));
+    IS_GUARDED.set(was_guarded);
+    result.unwrap_or_else(|_| Err(ParquetError::General("its data is inconsistent".into())))
 }
 
 pub(super) fn damaged(place: &str, error: &ParquetError) -> BadRecord {

@@ -30,6 +30,7 @@ pub struct Decoder {
     /// The start of a record that has not ended, cut off just past the limit on its size.
     partial: Vec<u8>,
     offset: u64,
+    is_in_array: bool,
     lines_before: Option<u64>,
     /// The lines that have ended since `offset`.
     lines: u64,
@@ -58,6 +59,7 @@ impl Decoder {
             converted: Vec::new(),
             partial: Vec::new(),
             offset: 0,
+            is_in_array: false,
             lines_before: None,
             lines: 0,
             unplaced: Vec::new(),
@@ -67,7 +69,7 @@ impl Decoder {
     pub(super) fn start(&mut self, preamble: &Preamble, offset: u64) {
         self.rows.adopt(preamble);
         (self.framer, self.transcoder) = (Framer::new(preamble.framing), Transcoder::new(preamble.encoding));
-        (self.stage, self.offset) = (Stage::Records, offset);
+        (self.stage, self.offset, self.is_in_array) = (Stage::Records, offset, preamble.is_array());
         self.lines_before = (offset == preamble.bytes()).then_some(preamble.lines());
     }
 
@@ -96,21 +98,21 @@ impl Decoder {
         Ok(())
     }
 
-    /// Decodes one whole message as one record, and says whether it gave a row. `place` names a bad one.
+    /// Decodes one whole message as one record, and gives how many rows it made. `place` names a bad one.
     ///
     /// A CSV message has no header: its fields are the declared columns in order.
-    pub fn push_message(&mut self, message: &[u8], place: &dyn Fn() -> String) -> Result<bool> {
+    pub fn push_message(&mut self, message: &[u8], place: &dyn Fn() -> String) -> Result<usize> {
         let mut converted = mem::take(&mut self.converted);
         let mut transcoder = Transcoder::new(self.format.0.encoding.unwrap_or_default());
         let text = transcoder.convert(message, &mut converted);
         let record = if self.format.format() == Format::Text { text } else { trim_ending(text) };
         let decoded = self.check(transcoder.remainder()).and_then(|()| self.check(record));
-        let has_row = match decoded.and_then(|()| self.rows.decode(record)) {
-            Ok(has_row) => has_row,
-            Err(problem) => self.report.bad_record(self.bad_record(*problem, record, place())).map(|()| false)?,
+        let rows = match decoded.and_then(|()| self.rows.decode(record)) {
+            Ok(rows) => rows,
+            Err(problem) => self.report.bad_record(self.bad_record(*problem, record, place())).map(|()| 0)?,
         };
         self.converted = converted;
-        self.rows.flush_if_full().map(|()| has_row)
+        self.rows.flush_if_full().map(|()| rows)
     }
 
     /// Makes a batch of the rows so far, however few.
@@ -137,6 +139,11 @@ impl Decoder {
             _ if self.framer.is_after_return() => false,
             _ => self.framer.has_partial_record() || !self.transcoder.remainder().is_empty(),
         }
+    }
+
+    /// See [`Preamble::is_array`].
+    pub fn is_in_array(&self) -> bool {
+        self.is_in_array
     }
 
     /// Whether a bad record waits for [`Self::set_lines_before`]. If that is not called, [`Self::next_batch`] names
@@ -213,11 +220,41 @@ impl Decoder {
             let record = trim_ending(record);
             let checked = if is_checked { Ok(()) } else { self.check(record) };
             if let Err(problem) = checked.and_then(|()| self.rows.decode(record)) {
-                self.reject(*problem, record)?;
+                self.recover(*problem, record, piece)?;
             }
         }
         self.lines += piece.lines;
         self.rows.flush_if_full()
+    }
+
+    /// Rejects a bad record. If it is skipped, the lines that a stray CSV quote took in are not skipped with it.
+    #[cold]
+    fn recover(&mut self, problem: Problem, record: &[u8], piece: Piece) -> Result<()> {
+        let framing = self.framer.framing();
+        if self.report.on_error() == OnError::Fail || !matches!(framing, Framing::Csv { .. }) {
+            return self.reject(problem, record);
+        }
+        if record.len() > self.format.0.max_record_bytes && piece.lines > 1 {
+            // Only its start was kept, so its lines can be neither read nor counted as records.
+            let reason = format!("{}. It takes in {} lines, so it is not skipped", problem.reason, piece.lines);
+            return Err(crate::format::bad_file(&self.name, reason).into());
+        }
+        let newline = if record.contains(&b'\n') { b'\n' } else { b'\r' };
+        let first_end = record.get(problem.at..).and_then(|rest| memchr::memchr(newline, rest));
+        let Some(first_end) = first_end.filter(|_| problem.is_open_quote) else { return self.reject(problem, record) };
+        let (first, rest) = record.split_at(problem.at + first_end + 1);
+        let lines = self.lines;
+        for line in [first].into_iter().chain(rest.split_inclusive(|&byte| byte == newline)) {
+            let mut framer = Framer::new(framing);
+            let is_record = framer.next(line).map_or(framer.has_partial_record(), |piece| piece.is_record);
+            if is_record && let Err(problem) = self.rows.decode(trim_ending(line)) {
+                self.reject(*problem, trim_ending(line))?;
+            }
+            self.lines += memchr::memchr_iter(newline, line).count() as u64;
+            self.rows.flush_if_full()?;
+        }
+        self.lines = lines;
+        Ok(())
     }
 
     fn check(&self, record: &[u8]) -> Result<(), Box<Problem>> {

@@ -9,6 +9,7 @@ use super::encoding::Encoding;
 use super::{Decoder, Preamble};
 use crate::Format;
 use crate::csv::CsvOptions;
+use crate::json::ChangeTime;
 use crate::values::{Column, Spelling, find_name, parse_zone, sql_name};
 
 const DEFAULT_RECORD_BYTES: u64 = 64 << 20;
@@ -17,7 +18,7 @@ const MAX_RECORD_BYTES: u64 = 1 << 30;
 
 /// How to read records: a format, its options and the declared columns. Cheap to clone.
 ///
-/// The columns are those stored in the records, without metadata columns, and a [`Scan`] indexes into them.
+/// The columns are those stored in the records, without the connector's own metadata columns, and a [`Scan`] indexes into them.
 #[derive(Debug, Clone)]
 pub struct ReadFormat(pub(super) Arc<Settings>);
 
@@ -30,6 +31,9 @@ pub(super) struct Settings {
     pub(super) max_record_bytes: usize,
     pub(super) rest_field: Option<usize>,
     pub(super) csv: CsvOptions,
+    /// For each column of a change event, the time that it holds, unless it is the row's.
+    pub(super) change_times: Vec<Option<ChangeTime>>,
+    pub(super) allows_sparse_deletes: bool,
 }
 
 impl ReadFormat {
@@ -38,6 +42,18 @@ impl ReadFormat {
     /// With no columns declared, text has the one column `value`, JSON and CSV are refused, and Parquet's stay empty:
     /// see [`ParquetFile::schema`](crate::ParquetFile::schema).
     pub fn new(format: Format, options: &mut Options, schema: SchemaRef, time_zone: &str) -> Result<Self> {
+        Self::with_metadata(format, options, schema, &[], time_zone)
+    }
+
+    /// Like [`new`](Self::new), where `metadata` pairs the names of some columns with the keys that fill them. The
+    /// keys are those of [`Format::has_metadata`].
+    pub fn with_metadata(
+        format: Format,
+        options: &mut Options,
+        schema: SchemaRef,
+        metadata: &[(String, String)],
+        time_zone: &str,
+    ) -> Result<Self> {
         let schema = match format {
             Format::Text if schema.fields().is_empty() => {
                 Arc::new(Schema::new(vec![Field::new("value", DataType::Utf8, true)]))
@@ -45,10 +61,19 @@ impl ReadFormat {
             _ => schema,
         };
         check_columns(format, &schema)?;
-        let spelling = match format {
-            Format::Json | Format::Csv => Spelling::from_options(options, time_zone)?,
+        let change_times = schema.fields().iter().map(|field| change_time(format, field, metadata));
+        let change_times = change_times.collect::<Result<Vec<_>>>()?;
+        if format.is_changelog() && change_times.iter().all(Option::is_some) {
+            return Err(Error::Invalid(
+                "the format 'debezium-json' does not describe its columns. Declare them".into(),
+            ));
+        }
+        let allows_sparse_deletes = format.is_changelog() && options.flag("allow_sparse_deletes")? == Some(true);
+        let mut spelling = match format {
+            Format::Json | Format::DebeziumJson | Format::Csv => Spelling::from_options(options, time_zone)?,
             Format::Text | Format::Parquet => Spelling::plain(parse_zone(time_zone)?),
         };
+        spelling.time.counts_days = format == Format::DebeziumJson;
         let (encoding, limit) = match format {
             Format::Parquet => (None, None),
             _ => (options.choice("encoding", &Encoding::NAMES)?, options.bytes("max_record_bytes")?),
@@ -65,7 +90,17 @@ impl ReadFormat {
         };
         let csv = if format == Format::Csv { CsvOptions::from_options(options)? } else { CsvOptions::default() };
         let max_record_bytes = limit.unwrap_or(DEFAULT_RECORD_BYTES) as usize;
-        Ok(Self(Arc::new(Settings { format, schema, spelling, encoding, max_record_bytes, rest_field, csv })))
+        Ok(Self(Arc::new(Settings {
+            format,
+            schema,
+            spelling,
+            encoding,
+            max_record_bytes,
+            rest_field,
+            csv,
+            change_times,
+            allows_sparse_deletes,
+        })))
     }
 
     /// The format.
@@ -99,6 +134,16 @@ impl ReadFormat {
         decoder.start(preamble, offset);
         decoder
     }
+}
+
+fn change_time(format: Format, field: &Field, metadata: &[(String, String)]) -> Result<Option<ChangeTime>> {
+    let Some((name, key)) = metadata.iter().find(|(name, _)| name == field.name()) else { return Ok(None) };
+    let refusal = match field.data_type() {
+        _ if !format.has_metadata(key) => format!("which the format '{}' does not have. Remove it", format.name()),
+        DataType::Timestamp(_, Some(_)) | DataType::Int64 => return Ok(ChangeTime::named(key)),
+        _ => "which is a time. Declare it as TIMESTAMP, or as BIGINT for milliseconds".to_owned(),
+    };
+    Err(Error::Invalid(format!("the column `{name}` asks for the metadata '{key}', {refusal}")))
 }
 
 fn check_columns(format: Format, schema: &Schema) -> Result<()> {

@@ -78,6 +78,10 @@ impl Framer {
         end.map(|len| self.close(len))
     }
 
+    pub(super) fn framing(&self) -> Framing {
+        self.framing
+    }
+
     pub(crate) fn has_partial_record(&self) -> bool {
         self.has_content
     }

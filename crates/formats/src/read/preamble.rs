@@ -22,6 +22,8 @@ pub struct Preamble {
     pub(super) framing: Framing,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(super) layout: Option<Layout>,
+    #[serde(default)]
+    is_array: bool,
 }
 
 impl Preamble {
@@ -33,6 +35,12 @@ impl Preamble {
     /// How many lines end before the first record.
     pub fn lines(&self) -> u64 {
         self.lines
+    }
+
+    /// Whether the records are the objects of a JSON array. Such a file is whole only if it does not end in `}`, which
+    /// its reader must check: a decoder cannot tell the end of a file from that of a range.
+    pub fn is_array(&self) -> bool {
+        self.is_array
     }
 
     /// The byte that ends a record wherever it is found, if there is one: in JSON lines and text, but not in UTF-16.
@@ -69,15 +77,18 @@ impl Preamble {
         let (encoding, mark) = Encoding::detect(head, settings.encoding);
         let mut scratch = Vec::new();
         let text = Transcoder::new(encoding).convert(&head[mark..], &mut scratch);
-        let plain = |framing| Self { bytes: mark as u64, lines: 0, encoding, framing, layout: None };
+        let plain = |framing| Self { bytes: mark as u64, lines: 0, encoding, framing, layout: None, is_array: false };
         let newline = match memchr::memchr(b'\n', text) {
             Some(_) => Some(b'\n'),
             None => is_final.then(|| if text.contains(&b'\r') { b'\r' } else { b'\n' }),
         };
         Ok(match settings.format {
             Format::Text => newline.map(|newline| plain(Framing::Lines { newline, keeps_blank: true })),
-            Format::Json => match json::has_documents(text, is_final) {
-                Some(true) => newline.map(|newline| plain(Framing::Documents { newline })),
+            Format::Json | Format::DebeziumJson => match json::has_documents(text, is_final) {
+                Some(true) => newline.map(|newline| Self {
+                    is_array: text.trim_ascii_start().starts_with(b"["),
+                    ..plain(Framing::Documents { newline })
+                }),
                 Some(false) => newline.map(|newline| plain(Framing::Lines { newline, keeps_blank: false })),
                 None => None,
             },
@@ -89,6 +100,7 @@ impl Preamble {
                     encoding,
                     framing: Framing::Csv { dialect: start.layout.dialect, keeps_blank: options.keeps_empty_rows },
                     layout: Some(start.layout),
+                    is_array: false,
                 })
             }
             Format::Parquet => return Err(bad_file(name, "Parquet is read from whole files only. Use another format")),

@@ -4,13 +4,13 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use arrow::array::{RecordBatch, RecordBatchOptions};
-use arrow::datatypes::{Schema, SchemaRef};
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use rillway_connector::{Report, Result, Scan};
 
 use super::format::Settings;
 use super::{Framing, Preamble};
 use crate::csv::{CsvRecords, Layout};
-use crate::json::JsonRecords;
+use crate::json::{Changes, JsonRecords};
 use crate::values::{Column, Values};
 use crate::{BATCH_ROWS, Format};
 
@@ -23,17 +23,25 @@ pub(crate) struct Problem {
     pub(crate) at: usize,
     pub(crate) column: Option<String>,
     pub(crate) reason: String,
+    /// Whether a CSV quote opens at `at` and is not closed, so that any later lines are records of their own.
+    pub(crate) is_open_quote: bool,
 }
 
 impl Problem {
     #[cold]
     pub(crate) fn at(at: usize, reason: impl Into<String>) -> Box<Self> {
-        Box::new(Self { at, column: None, reason: reason.into() })
+        Box::new(Self { at, column: None, reason: reason.into(), is_open_quote: false })
+    }
+
+    #[cold]
+    pub(crate) fn open_quote(at: usize, reason: String) -> Box<Self> {
+        Box::new(Self { at, column: None, reason, is_open_quote: true })
     }
 }
 
 enum Records {
     Json(Box<JsonRecords>),
+    Changes(Box<Changes>),
     Csv(Box<CsvRecords>),
     Text,
 }
@@ -43,6 +51,8 @@ pub(super) struct Rows {
     records: Records,
     schema: SchemaRef,
     columns: Vec<Column>,
+    /// For each column of a batch, its place in `columns`.
+    places: Vec<usize>,
     report: Report,
     len: usize,
     bytes: usize,
@@ -52,11 +62,25 @@ pub(super) struct Rows {
 impl Rows {
     pub(super) fn new(settings: &Settings, scan: &Scan) -> Self {
         let (declared, spelling) = (settings.schema.fields(), &settings.spelling);
-        let wanted = Vec::from_iter(scan.columns.iter().map(|&index| declared[index].clone()));
+        let mut wanted = Vec::from_iter(scan.columns.iter().map(|&index| declared[index].clone()));
+        let times = Vec::from_iter(scan.columns.iter().map(|&index| settings.change_times[index]));
+        // A row's own columns come first, as one object fills them together.
+        let mut order = Vec::from_iter(0..wanted.len());
+        order.sort_by_key(|&column| times[column].is_some());
         let records = match settings.format {
             Format::Json => Records::Json(
                 JsonRecords::new(declared, &scan.columns, settings.rest_field, spelling, &scan.report).into(),
             ),
+            Format::DebeziumJson => {
+                let own = Vec::from_iter((0..declared.len()).filter(|&index| settings.change_times[index].is_none()));
+                let picked = Vec::from_iter(scan.columns.iter().filter_map(|index| own.binary_search(index).ok()));
+                let own = own.iter().map(|&index| declared[index].clone()).collect();
+                let times = times.into_iter().flatten().collect();
+                order.push(wanted.len());
+                wanted.push(Arc::new(Field::new("_op", DataType::Utf8, false)));
+                let changes = Changes::new(own, &picked, times, settings.allows_sparse_deletes, spelling, &scan.report);
+                Records::Changes(changes.into())
+            }
             Format::Csv => {
                 let layout = Layout::positional(settings.csv.dialect(b','), declared.len());
                 Records::Csv(CsvRecords::new(declared, &scan.columns, &settings.csv, spelling, layout).into())
@@ -66,7 +90,8 @@ impl Rows {
         Self {
             records,
             // `ReadFormat::new` has refused the types that have no column.
-            columns: wanted.iter().flat_map(Column::new).collect(),
+            columns: order.iter().flat_map(|&column| Column::new(&wanted[column])).collect(),
+            places: (0..order.len()).filter_map(|column| order.iter().position(|&it| it == column)).collect(),
             schema: Arc::new(Schema::new(wanted)),
             report: scan.report.clone(),
             len: 0,
@@ -76,28 +101,31 @@ impl Rows {
     }
 
     pub(super) fn adopt(&mut self, preamble: &Preamble) {
+        let is_in_documents = matches!(preamble.framing, Framing::Documents { .. });
         match (&mut self.records, &preamble.layout) {
-            (Records::Json(json), _) => json.is_in_documents = matches!(preamble.framing, Framing::Documents { .. }),
+            (Records::Json(json), _) => json.is_in_documents = is_in_documents,
+            (Records::Changes(changes), _) => changes.rows.is_in_documents = is_in_documents,
             (Records::Csv(csv), Some(layout)) => csv.set_layout(layout.clone()),
             _ => {}
         }
     }
 
-    /// Decodes a record of valid UTF-8, and says whether it gave a row. A bad one leaves no trace in the columns.
+    /// Decodes a record of valid UTF-8, and gives how many rows it made. A bad one leaves no trace in the columns.
     #[inline]
-    pub(super) fn decode(&mut self, record: &[u8]) -> Result<bool, Box<Problem>> {
+    pub(super) fn decode(&mut self, record: &[u8]) -> Result<usize, Box<Problem>> {
         let decoded = match &mut self.records {
-            Records::Json(json) => json.decode(record, &mut self.columns, self.len).map(|()| true),
-            Records::Csv(csv) => csv.decode(record, &mut self.columns),
+            Records::Json(json) => json.decode(record, &mut self.columns, self.len).map(|()| 1),
+            Records::Changes(changes) => changes.decode(record, &mut self.columns, self.len),
+            Records::Csv(csv) => csv.decode(record, &mut self.columns).map(usize::from),
             Records::Text => {
                 if let [Column { values: Values::String(bytes), .. }] = &mut self.columns[..] {
                     bytes.push(record);
                 }
-                Ok(true)
+                Ok(1)
             }
         };
         match decoded {
-            Ok(true) => (self.len, self.bytes) = (self.len + 1, self.bytes + record.len()),
+            Ok(rows @ 1..) => (self.len, self.bytes) = (self.len + rows, self.bytes + record.len()),
             _ => self.columns.iter_mut().for_each(|column| column.truncate(self.len)),
         }
         decoded
@@ -111,11 +139,12 @@ impl Rows {
     pub(super) fn flush(&mut self) -> Result<()> {
         match &mut self.records {
             Records::Json(json) => json.report_unknown_keys(&mut self.columns),
+            Records::Changes(changes) => changes.rows.report_unknown_keys(&mut self.columns),
             Records::Csv(csv) => csv.report_unknown_columns(&self.report, self.len),
             Records::Text => {}
         }
         if self.len > 0 {
-            let arrays = self.columns.iter_mut().map(Column::finish).collect::<Result<_, _>>()?;
+            let arrays = self.places.iter().map(|&place| self.columns[place].finish()).collect::<Result<_, _>>()?;
             let options = RecordBatchOptions::new().with_row_count(Some(self.len));
             self.batches.push_back(RecordBatch::try_new_with_options(self.schema.clone(), arrays, &options)?);
             (self.len, self.bytes) = (0, 0);

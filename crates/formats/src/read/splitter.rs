@@ -10,7 +10,8 @@ pub struct Boundary {
     pub bytes: u64,
     /// The lines that end before it.
     pub lines: u64,
-    /// The records before it, each of which gives at most one row. Blank lines count only where they are rows.
+    /// The records before it. Blank lines count only where they are rows. Each gives at most one row, except for a
+    /// changelog's update, and for the lines after an open CSV quote when that is skipped.
     pub records: u64,
 }
 

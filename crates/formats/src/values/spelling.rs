@@ -32,13 +32,15 @@ pub(crate) struct TimeSpelling {
     pub(crate) date_format: Option<Pattern>,
     /// The power of ten that turns `timestamp_unit` into microseconds.
     pub(crate) unit: Option<i8>,
+    /// Whether a number in a date column counts days since 1970.
+    pub(crate) counts_days: bool,
     /// ISO text is read beside a pattern, unless the pattern gives the same text another meaning.
     reads_iso: bool,
 }
 
 impl TimeSpelling {
     pub(crate) fn iso(zone: Zone) -> Self {
-        Self { zone, timestamp_format: None, date_format: None, unit: None, reads_iso: true }
+        Self { zone, timestamp_format: None, date_format: None, unit: None, counts_days: false, reads_iso: true }
     }
 
     pub(crate) fn from_options(options: &mut Options, time_zone: &str) -> Result<Self> {
@@ -50,7 +52,7 @@ impl TimeSpelling {
         };
         let (timestamp_format, date_format) = (pattern("timestamp_format")?, pattern("date_format")?);
         let unit = options.choice("timestamp_unit", &UNITS)?;
-        Ok(Self { zone: parse_zone(time_zone)?, timestamp_format, date_format, unit, reads_iso })
+        Ok(Self { zone: parse_zone(time_zone)?, timestamp_format, date_format, unit, counts_days: false, reads_iso })
     }
 
     /// Reads an instant or, unless `is_zoned`, a wall clock reading.
@@ -79,6 +81,9 @@ impl TimeSpelling {
         let by_pattern = self.date_format.as_ref().and_then(|pattern| pattern.parse_local(str::from_utf8(text).ok()?));
         if let Some(local) = by_pattern {
             return local.div_euclid(MICROS_PER_DAY).try_into().ok();
+        }
+        if let Some(days) = self.counts_days.then(|| number::short_integer(text)).flatten() {
+            return PLAUSIBLE_MICROS.contains(&(i128::from(days) * i128::from(MICROS_PER_DAY))).then_some(days as i32);
         }
         let is_whole_day = || rillway_time::parse_local_timestamp(text).is_some_and(|at| at % MICROS_PER_DAY == 0);
         let has_time = text.len() > 10 && text.iter().any(|byte| matches!(byte, b' ' | b'T'));

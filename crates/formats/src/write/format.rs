@@ -50,6 +50,12 @@ impl WriteFormat {
                 ));
             }
             Format::Parquet => Kind::Parquet(ParquetSettings::new(options, &schema)?),
+            Format::DebeziumJson => {
+                return Err(Error::Invalid(
+                    "the format 'debezium-json' is only read. Use format = 'json' with output_mode = 'changelog'"
+                        .into(),
+                ));
+            }
         };
         let compression =
             if format == Format::Parquet { None } else { options.choice("compression", &COMPRESSIONS)? };

@@ -149,7 +149,7 @@ fn a_message_is_one_record_named_by_its_place() {
     let messages: [&[u8]; 3] = [b"{\n \"id\": 1\n}\n", b"", b"{\"id\":2}"];
     let gave_rows = messages.map(|message| decoder.push_message(message, &|| "offset 8".into()).unwrap());
     decoder.flush().unwrap();
-    assert_eq!(gave_rows, [true, false, true]);
+    assert_eq!(gave_rows, [1, 0, 1]);
     assert_eq!(rows(&drain(&mut decoder).unwrap()), ["1|∅", "2|∅"]);
     assert_eq!(scan.report.take().kept[0].place, "offset 8");
 }

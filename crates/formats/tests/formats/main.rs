@@ -2,6 +2,7 @@
 
 mod compression;
 mod csv;
+mod debezium;
 mod fixture;
 mod functions;
 mod json;

@@ -32,7 +32,9 @@ fn check_parts(reader: &Reader, file: &[u8], step: u64, chunk: usize) {
             decoder.set_lines_before(lines);
         }
         let part = rows(&drain(&mut decoder).unwrap());
-        assert!(part.len() as u64 <= boundary.records + u64::from(splitter.has_partial_record()));
+        // The lines that an open quote took in are read one by one, though they were counted as one record.
+        let has_open_quote = expected.1.kept.iter().any(|record| record.reason.contains(" closed"));
+        assert!(has_open_quote || part.len() as u64 <= boundary.records + u64::from(splitter.has_partial_record()));
         found.extend(part);
         (offset, lines) = (end, lines + boundary.lines);
     }
