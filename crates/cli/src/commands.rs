@@ -18,6 +18,7 @@ use crate::progress::Reporter;
 const MAX_JOB_BYTES: u64 = 16 << 20;
 
 pub(crate) async fn execute(command: Command, bars: &MultiProgress) -> Result<()> {
+    crate::signals::survive_file_size_limit();
     match command {
         Command::Run(arguments) => run(arguments, bars).await,
         Command::Batch(file) => {
@@ -67,8 +68,7 @@ async fn run(arguments: Run, bars: &MultiProgress) -> Result<()> {
         let job = load(file, bars).await?;
         let reporter = Arc::new(Reporter::new(progress.as_deref(), job.queries(), bars)?);
         let mut options = RunOptions::default();
-        options.checkpoint =
-            checkpoint.as_deref().map(Folder::open).transpose().map_err(|error| Error::Refused(error.to_string()))?;
+        options.checkpoint = checkpoint.as_deref().map(open_checkpoint).transpose()?;
         options.partitions = partitions.map_or(options.partitions, usize::from);
         (options.trigger, options.drain) = (trigger.unwrap_or_default(), drain);
         let listening = Arc::clone(&reporter);
@@ -86,9 +86,23 @@ async fn run(arguments: Run, bars: &MultiProgress) -> Result<()> {
     result
 }
 
+fn open_checkpoint(location: &str) -> Result<Folder> {
+    let folder = Folder::open(location).map_err(|error| Error::Refused(format!("--checkpoint: {error}")))?;
+    if folder.local_path("").is_some_and(|path| path.exists() && !path.is_dir()) {
+        return Err(Error::Refused(format!("{folder} is a file. Give --checkpoint a folder")));
+    }
+    Ok(folder)
+}
+
 /// Waits for all queries. The failure of one, or a signal, stops them all after their present epochs.
 async fn supervise(queries: &[QueryHandle], mut signals: mpsc::Receiver<()>) -> Result<()> {
-    let mut running: FuturesUnordered<_> = queries.iter().map(QueryHandle::await_termination).collect();
+    let end = async |query: &QueryHandle| match query.await_termination().await {
+        Err(Error::Failed(reason)) if queries.len() > 1 => {
+            Err(Error::Failed(format!("query `{}`: {reason}", query.name())))
+        }
+        other => other,
+    };
+    let mut running: FuturesUnordered<_> = queries.iter().map(|query| end(query)).collect();
     let (mut result, mut was_signalled) = (Ok(()), false);
     loop {
         tokio::select! {

@@ -64,8 +64,10 @@ impl Reporter {
             let line = line.lock().unwrap_or_else(PoisonError::into_inner);
             if line.late > 0 {
                 tracing::warn!(
-                    "`{name}` dropped {} rows that came behind the watermark. Lengthen its DELAY, or keep them with late_rows",
-                    line.late
+                    "`{name}` dropped {} {} that came behind the watermark. A longer DELAY takes such rows in, and \
+                     a source's late_rows sink keeps them",
+                    line.late,
+                    if line.late == 1 { "row" } else { "rows" }
                 );
             }
             if succeeded { line.bar.finish() } else { line.bar.finish_and_clear() }

@@ -3,6 +3,13 @@
 use rillway::{Error, Result};
 use tokio::sync::mpsc;
 
+/// Makes a write past the limit on file sizes fail like any other. By default it would kill the process without a word.
+pub(crate) fn survive_file_size_limit() {
+    // Once installed, the handler stays. Without it only the message is lost.
+    #[cfg(unix)]
+    drop(tokio::signal::unix::signal(tokio::signal::unix::SignalKind::from_raw(libc::SIGXFSZ)));
+}
+
 /// Gives a message for each SIGINT and SIGTERM from now on.
 #[cfg(unix)]
 pub(crate) fn listen() -> Result<mpsc::Receiver<()>> {
@@ -19,7 +26,7 @@ pub(crate) fn listen() -> Result<mpsc::Receiver<()>> {
 
 /// Gives a message for each Ctrl-C from now on.
 #[cfg(not(unix))]
-pub(crate) fn listen() -> Result<mpsc::Receiver<()>, Error> {
+pub(crate) fn listen() -> Result<mpsc::Receiver<()>> {
     let (sender, receiver) = mpsc::channel(2);
     tokio::spawn(async move { while tokio::signal::ctrl_c().await.is_ok() && sender.send(()).await.is_ok() {} });
     Ok(receiver)

@@ -45,7 +45,9 @@ impl Format {
         self == Self::DebeziumJson
     }
 
-    /// Whether its records hold the metadata `key`. See [`ReadFormat::with_metadata`](crate::ReadFormat::with_metadata).
+    /// Whether its records hold the metadata `key`.
+    ///
+    /// See [`ReadFormat::with_metadata`](crate::ReadFormat::with_metadata).
     pub fn has_metadata(self, key: &str) -> bool {
         self == Self::DebeziumJson && ChangeTime::named(key).is_some()
     }

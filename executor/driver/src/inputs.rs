@@ -32,7 +32,7 @@ struct Input {
     binding: QuerySource,
     cursor: Box<dyn Cursor>,
     status: Status,
-    /// When the source last looked at all of its input, and the partitions in which it then saw more than `status` shows.
+    /// When the source last looked at all of its input, and where it then saw more than `status` shows.
     surveyed_at: EventTime,
     unsettled: Vec<String>,
     reported_offset: serde_json::Value,

@@ -18,7 +18,7 @@ const MAX_RECORD_BYTES: u64 = 1 << 30;
 
 /// How to read records: a format, its options and the declared columns. Cheap to clone.
 ///
-/// The columns are those stored in the records, without the connector's own metadata columns, and a [`Scan`] indexes into them.
+/// The columns are those stored in the records, without the connector's metadata, and a [`Scan`] indexes into them.
 #[derive(Debug, Clone)]
 pub struct ReadFormat(pub(super) Arc<Settings>);
 
