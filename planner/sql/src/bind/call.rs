@@ -76,7 +76,8 @@ impl Scope<'_> {
         if generator::NAMES.contains(&name.as_str()) {
             refuse!("{name}() makes rows, so it must be a whole item of a select list, or follow LATERAL VIEW");
         } else if name == "grouping" || name == "grouping_id" {
-            let args = self.input_arguments(&list.args)?;
+            let mut args = self.input_arguments(&list.args)?;
+            args.extend(args.is_empty().then(super::grouping::all_keys));
             return Ok(cast(
                 grouping_udaf().call(args),
                 if name == "grouping" { DataType::Int8 } else { DataType::Int64 },

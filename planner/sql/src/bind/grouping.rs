@@ -217,7 +217,7 @@ impl Grouping {
         if let Expr::AggregateFunction(call) = &mut call
             && call.func.name() == "grouping"
         {
-            if call.params.args.is_empty() {
+            if call.params.args == [all_keys()] {
                 call.params.args.clone_from(&self.keys);
             }
             if self.keys.is_empty() || call.params.args.iter().any(|arg| !self.keys.contains(arg)) {
@@ -226,6 +226,11 @@ impl Grouping {
         }
         Ok(call)
     }
+}
+
+/// Stands for the keys in `grouping_id()`, since a call without arguments has no type. SQL cannot spell it.
+pub(super) fn all_keys() -> Expr {
+    Expr::Literal(datafusion::common::ScalarValue::UInt64(None), None)
 }
 
 fn calls_in(expr: &Expr) -> Vec<&Expr> {

@@ -5,13 +5,13 @@ use std::sync::Arc;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{Result, ScalarValue};
 use datafusion::functions::core::expr_fn::{get_field, named_struct};
-use datafusion::functions_aggregate::expr_fn::{max, min};
+use datafusion::functions_aggregate::expr_fn::{count, max, min};
 use datafusion::functions_aggregate::first_last::first_value;
 use datafusion::functions_aggregate::min_max::max_udaf;
 use datafusion::functions_window::row_number::row_number_udwf;
 use datafusion::logical_expr::expr::WindowFunction;
 use datafusion::logical_expr::{
-    Distinct, DistinctOn, Expr, JoinType, LogicalPlan, LogicalPlanBuilder, SortExpr, Window, WindowFrame,
+    Aggregate, Distinct, DistinctOn, Expr, JoinType, LogicalPlan, LogicalPlanBuilder, SortExpr, Window, WindowFrame,
     WindowFrameBound, WindowFrameUnits, WindowFunctionDefinition, lit, when,
 };
 
@@ -35,12 +35,16 @@ pub(crate) fn to_batch(plan: LogicalPlan) -> Result<LogicalPlan> {
         })) = &plan
         {
             first_rows(input, on_expr, select_expr, sort_expr.as_deref().unwrap_or_default())?
+        } else if let LogicalPlan::Aggregate(node) = &plan
+            && matches!(&node.group_expr[..], [Expr::GroupingSet(sets)] if !sets.distinct_expr().is_empty())
+        {
+            without_empty_total(node)?
         } else {
             return Ok(Transformed::no(plan));
         };
         project_as(lowered, exprs, plan.schema()).map(Transformed::yes)
     };
-    Ok(plan.transform_up(step)?.data)
+    Ok(plan.transform_up(step)?.data.transform_up(super::safeguards::add)?.data)
 }
 
 /// A plan, and the expressions over it that give the columns of the node that it replaces.
@@ -62,6 +66,14 @@ fn first_rows(input: &LogicalPlan, keys: &[Expr], select: &[Expr], order: &[Sort
             .build()?;
     }
     Ok((plan, selected))
+}
+
+/// Grouping sets of no rows have a grand total in DataFusion, and none in Spark or in a stream.
+fn without_empty_total(node: &Aggregate) -> Result<Lowered> {
+    let rows = fresh_column("rows", &node.schema);
+    let calls = node.aggr_expr.iter().cloned().chain([count(lit(1i64)).alias(&rows)]).collect();
+    let counted = LogicalPlan::Aggregate(Aggregate::try_new(node.input.clone(), node.group_expr.clone(), calls)?);
+    Ok((filter(counted, column(rows).gt(lit(0i64)))?, columns(&node.schema)))
 }
 
 /// Adds the column of a call with `OVER`, whose frame is the rows from the first to `end`.

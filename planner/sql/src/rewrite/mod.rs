@@ -5,6 +5,7 @@ mod correlation;
 mod filters;
 mod only_row;
 mod pruning;
+mod safeguards;
 mod subqueries;
 mod windows;
 
