@@ -102,7 +102,7 @@ async fn supervise(queries: &[QueryHandle], mut signals: mpsc::Receiver<()>) -> 
         }
         other => other,
     };
-    let mut running: FuturesUnordered<_> = queries.iter().map(|query| end(query)).collect();
+    let mut running: FuturesUnordered<_> = queries.iter().map(end).collect();
     let (mut result, mut was_signalled) = (Ok(()), false);
     loop {
         tokio::select! {
