@@ -56,6 +56,9 @@ fn check_store(store: &mut dyn Store, spec: &TableSpec, seed: u64) -> Result<()>
                 model.extend(rows.iter().map(|row| (identity(row), row.clone())));
             }
         }
+        let exact = store.get_exact(&batch.columns()[..spec.identity_columns()])?;
+        let wanted = rows.iter().enumerate().filter_map(|(at, row)| Some((at, model.get(&identity(row))?.clone())));
+        assert_eq!(Vec::from_iter(exact.keys.into_iter().zip(read(&exact.rows))), Vec::from_iter(wanted), "get_exact");
         let found = store.get(&batch.columns()[..1])?;
         let of_key = |(at, wanted): (usize, Row)| {
             model.values().filter(move |row| row.0 == wanted.0).map(move |row| (at, row.clone()))

@@ -78,6 +78,9 @@ pub trait Store: Send {
     /// All rows of each of `keys`.
     fn get(&self, keys: &[ArrayRef]) -> Result<Found>;
 
+    /// The row with each of these key and id columns, where there is one.
+    fn get_exact(&self, identities: &[ArrayRef]) -> Result<Found>;
+
     /// Writes rows in order, each in place of any with its key and id.
     fn put(&mut self, rows: &RecordBatch) -> Result<()>;
 

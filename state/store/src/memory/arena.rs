@@ -59,6 +59,7 @@ impl Arena {
         old == new || class(old) == class(new)
     }
 
+    #[inline]
     pub(super) fn get(&self, address: Address, length: usize) -> &[u8] {
         &self.pages[address.page as usize][address.offset as usize..][..length]
     }

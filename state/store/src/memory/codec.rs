@@ -31,6 +31,7 @@ impl Codec {
 }
 
 impl Encoded {
+    #[inline]
     pub(crate) fn row(&self, row: usize) -> &[u8] {
         self.0.as_ref().map_or(&[], |rows| rows.row(row).data())
     }

@@ -1,37 +1,96 @@
 //! Hash indexes over slots.
 
-use hashbrown::HashTable;
-
 use super::records::{NONE, Slot};
 
-/// Finds slots by a hash and a test. Entries keep their hash, so growing never reads a row.
-#[derive(Default)]
+/// Finds slots by a hash and a test, by linear probing.
+///
+/// A look-up reads one place that follows from the hash alone, so a batch can fetch all its places at once. Entries
+/// keep their hash and lie in its order, so growing is one sequential pass that reads no row.
 pub(super) struct HashIndex {
-    entries: HashTable<(u32, Slot)>,
+    /// A power of two of entries, at most three quarters of them in use.
+    entries: Vec<Entry>,
+    used: usize,
 }
 
-/// The table picks a bucket by the low bits and a tag by the high ones, so both must vary.
-fn widen(hash: u32) -> u64 {
-    u64::from(hash).wrapping_mul(0x9E37_79B9_7F4A_7C15)
+#[derive(Clone, Copy)]
+struct Entry {
+    hash: u32,
+    slot: Slot,
+}
+
+const VACANT: Entry = Entry { hash: 0, slot: NONE };
+
+impl Default for HashIndex {
+    fn default() -> Self {
+        Self { entries: vec![VACANT; 8], used: 0 }
+    }
 }
 
 impl HashIndex {
+    fn home(&self, hash: u32) -> usize {
+        ((u64::from(hash) * self.entries.len() as u64) >> 32) as usize
+    }
+
+    fn after(&self, place: usize) -> usize {
+        (place + 1) & (self.entries.len() - 1)
+    }
+
+    /// The first place from the home of `hash` on that is vacant or holds an entry that `is_it`.
+    fn probe(&self, hash: u32, is_it: impl Fn(Entry) -> bool) -> usize {
+        let mut place = self.home(hash);
+        while self.entries[place].slot != NONE && !is_it(self.entries[place]) {
+            place = self.after(place);
+        }
+        place
+    }
+
+    /// Reads the place where a look-up of `hash` starts, to bring it into the cache.
+    pub(super) fn touch(&self, hash: u32) -> u32 {
+        self.entries[self.home(hash)].slot
+    }
+
     pub(super) fn find(&self, hash: u32, is_it: impl Fn(Slot) -> bool) -> Option<Slot> {
-        self.entries.find(widen(hash), |&(stored, slot)| stored == hash && is_it(slot)).map(|&(_, slot)| slot)
+        Some(self.entries[self.probe(hash, |entry| entry.hash == hash && is_it(entry.slot))].slot)
+            .filter(|&slot| slot != NONE)
     }
 
     pub(super) fn insert(&mut self, hash: u32, slot: Slot) {
-        self.entries.insert_unique(widen(hash), (hash, slot), |&(hash, _)| widen(hash));
+        if self.used * 4 >= self.entries.len() * 3 {
+            let larger = vec![VACANT; self.entries.len() * 2];
+            std::mem::replace(&mut self.entries, larger)
+                .into_iter()
+                .filter(|entry| entry.slot != NONE)
+                .for_each(|entry| self.place(entry));
+        }
+        self.place(Entry { hash, slot });
+        self.used += 1;
+    }
+
+    fn place(&mut self, entry: Entry) {
+        let place = self.probe(entry.hash, |_| false);
+        self.entries[place] = entry;
     }
 
     pub(super) fn remove(&mut self, hash: u32, slot: Slot) {
-        if let Ok(entry) = self.entries.find_entry(widen(hash), |&(_, stored)| stored == slot) {
-            entry.remove();
+        let mut gap = self.probe(hash, |entry| entry.slot == slot);
+        if self.entries[gap].slot == NONE {
+            return;
         }
+        // Each later entry of the run moves into the gap, unless that would put it before its home.
+        let (mut next, mask) = (self.after(gap), self.entries.len() - 1);
+        while self.entries[next].slot != NONE {
+            if next.wrapping_sub(self.home(self.entries[next].hash)) & mask >= next.wrapping_sub(gap) & mask {
+                self.entries[gap] = self.entries[next];
+                gap = next;
+            }
+            next = self.after(next);
+        }
+        self.entries[gap] = VACANT;
+        self.used -= 1;
     }
 
     pub(super) fn bytes(&self) -> usize {
-        self.entries.allocation_size()
+        self.entries.len() * size_of::<Entry>()
     }
 }
 

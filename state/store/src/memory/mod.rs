@@ -7,6 +7,7 @@ mod index;
 mod records;
 
 use std::hash::BuildHasher;
+use std::hint::black_box;
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
 use arrow::compute::cast;
@@ -21,6 +22,10 @@ use crate::{Backend, Found, Result, Store, TableSpec};
 
 /// The most rows that a scan or an expiry returns at once.
 const BATCH_ROWS: usize = 8192;
+/// How many rows are fetched into the cache at once.
+const BLOCK_ROWS: usize = 256;
+/// A store with fewer rows than this stays in the cache by itself.
+const CACHED_ROWS: usize = 16_384;
 
 /// Makes stores that keep their rows in memory.
 #[derive(Debug, Clone, Copy, Default)]
@@ -55,17 +60,47 @@ struct MemoryStore {
 
 impl MemoryStore {
     fn hash(&self, key: &[u8], id: &[u8]) -> u32 {
-        (if id.is_empty() { self.hasher.hash_one(key) } else { self.hasher.hash_one((key, id)) }) as u32
+        (if id.is_empty() { self.hasher.hash_one(key) } else { self.hasher.hash_one((key, id)) } >> 32) as u32
     }
 
     fn find(&self, hash: u32, key: &[u8], id: &[u8]) -> Option<Slot> {
-        self.identities.find(hash, |slot| self.records.parts(slot)[..2] == [key, id])
+        self.identities.find(hash, |slot| {
+            let parts = self.records.parts(slot);
+            parts[0] == key && (id.is_empty() || parts[1] == id)
+        })
+    }
+
+    /// Gives each row with its hash, a block at a time, once what `index` has for the block is in the cache.
+    /// A large state then costs a few overlapping cache misses for each row, rather than several in a row.
+    fn warmed<'a>(&'a self, index: &'a HashIndex, hashes: &'a [u32]) -> impl Iterator<Item = (usize, u32)> + 'a {
+        hashes.chunks(BLOCK_ROWS).inspect(|block| self.warm(index, block)).flatten().copied().enumerate()
+    }
+
+    fn warm(&self, index: &HashIndex, hashes: &[u32]) {
+        if self.records.len() < CACHED_ROWS {
+            return;
+        }
+        black_box(hashes.iter().fold(0, |sum, &hash| sum ^ index.touch(hash)));
+        self.records.warm(&Vec::from_iter(hashes.iter().filter_map(|&hash| index.find(hash, |_| true))));
+    }
+
+    /// The index by key alone.
+    fn by_key(&self) -> &HashIndex {
+        self.chains.as_ref().map_or(&self.identities, |chains| &chains.heads)
+    }
+
+    /// The slots of those of `identities` that are stored, and their positions.
+    fn find_all(&self, identities: &[ArrayRef]) -> Result<(Vec<Slot>, Vec<usize>)> {
+        let (key, id) = identities.split_at(self.spec.key_columns);
+        let (keys, ids) = (self.codecs[0].encode(key)?, self.codecs[1].encode(id)?);
+        let hashes: Vec<_> = (0..key[0].len()).map(|row| self.hash(keys.row(row), ids.row(row))).collect();
+        let find = |(row, hash)| Some((self.find(hash, keys.row(row), ids.row(row))?, row));
+        Ok(self.warmed(&self.identities, &hashes).filter_map(find).unzip())
     }
 
     /// The only row of `key`, or the head of its chain.
     fn first_of(&self, key_hash: u32, key: &[u8]) -> Option<Slot> {
-        let index = self.chains.as_ref().map_or(&self.identities, |chains| &chains.heads);
-        index.find(key_hash, |slot| self.records.parts(slot)[0] == key)
+        self.by_key().find(key_hash, |slot| self.records.parts(slot)[0] == key)
     }
 
     fn insert(&mut self, hash: u32, parts: Parts<'_>) -> Result<Slot> {
@@ -108,10 +143,9 @@ impl Store for MemoryStore {
     fn get(&self, keys: &[ArrayRef]) -> Result<Found> {
         let count = keys.first().map_or(0, |column| column.len());
         let encoded = self.codecs[0].encode(keys)?;
-        // Hashing first leaves a loop of independent look-ups, whose cache misses overlap.
         let hashes: Vec<_> = (0..count).map(|row| self.hash(encoded.row(row), &[])).collect();
         let (mut slots, mut positions) = (Vec::new(), Vec::new());
-        for (row, &hash) in hashes.iter().enumerate() {
+        for (row, hash) in self.warmed(self.by_key(), &hashes) {
             match (self.first_of(hash, encoded.row(row)), &self.chains) {
                 (Some(head), Some(chains)) => slots.extend(chains.from(head)),
                 (slot, _) => slots.extend(slot),
@@ -121,15 +155,24 @@ impl Store for MemoryStore {
         Ok(Found { rows: self.decode(&slots)?, keys: positions })
     }
 
+    fn get_exact(&self, identities: &[ArrayRef]) -> Result<Found> {
+        let (slots, keys) = self.find_all(identities)?;
+        Ok(Found { rows: self.decode(&slots)?, keys })
+    }
+
     fn put(&mut self, rows: &RecordBatch) -> Result<()> {
         let (identity, values) = rows.columns().split_at(self.spec.identity_columns());
         let (key, id) = identity.split_at(self.spec.key_columns);
         let encoded = [self.codecs[0].encode(key)?, self.codecs[1].encode(id)?, self.codecs[2].encode(values)?];
         let times = self.spec.expiry_column.map(|column| cast(rows.column(column), &DataType::Int64)).transpose()?;
         let times = times.as_ref().map(|times| times.as_primitive::<Int64Type>());
-        for row in 0..rows.num_rows() {
-            let parts = encoded.each_ref().map(|part| part.row(row));
-            let hash = self.hash(parts[0], parts[1]);
+        let hashes: Vec<_> =
+            (0..rows.num_rows()).map(|row| self.hash(encoded[0].row(row), encoded[1].row(row))).collect();
+        for (row, &hash) in hashes.iter().enumerate() {
+            if row.is_multiple_of(BLOCK_ROWS) {
+                self.warm(&self.identities, &hashes[row..hashes.len().min(row + BLOCK_ROWS)]);
+            }
+            let parts = [encoded[0].row(row), encoded[1].row(row), encoded[2].row(row)];
             let slot = match self.find(hash, parts[0], parts[1]) {
                 Some(slot) => self.records.replace(slot, parts).map(|()| slot)?,
                 None => self.insert(hash, parts)?,
@@ -142,14 +185,10 @@ impl Store for MemoryStore {
     }
 
     fn delete(&mut self, identities: &[ArrayRef]) -> Result<()> {
-        let (key, id) = identities.split_at(self.spec.key_columns);
-        let (keys, ids) = (self.codecs[0].encode(key)?, self.codecs[1].encode(id)?);
-        for row in 0..key[0].len() {
-            let (key, id) = (keys.row(row), ids.row(row));
-            if let Some(slot) = self.find(self.hash(key, id), key, id) {
-                self.remove(slot);
-            }
-        }
+        let mut slots = self.find_all(identities)?.0;
+        slots.sort_unstable();
+        slots.dedup();
+        slots.into_iter().for_each(|slot| self.remove(slot));
         Ok(())
     }
 

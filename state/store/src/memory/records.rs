@@ -1,5 +1,7 @@
 //! Encoded rows in numbered slots.
 
+use std::hint::black_box;
+
 use super::arena::{Address, Arena};
 use crate::{Error, Result};
 
@@ -63,11 +65,27 @@ impl Records {
         self.free.push(slot);
     }
 
+    #[inline]
     pub(super) fn parts(&self, slot: Slot) -> Parts<'_> {
         let Record { address, ends } = self.slots[slot as usize];
         let [key, id, values] = ends.map(|end| end as usize);
         let bytes = self.arena.get(address, values);
         [&bytes[..key], &bytes[key..id], &bytes[id..]]
+    }
+
+    /// Brings `slots` and their rows into the cache. Each loop's reads are independent, so their misses overlap.
+    pub(super) fn warm(&self, slots: &[Slot]) {
+        black_box(
+            slots
+                .iter()
+                .fold(0, |sum, &slot| sum ^ self.slots[slot as usize].ends[2] ^ self.slots[slot as usize].ends[0]),
+        );
+        let edges = |&slot: &Slot| {
+            let Record { address, ends } = self.slots[slot as usize];
+            let bytes = self.arena.get(address, ends[2] as usize);
+            bytes[0] ^ bytes[bytes.len() - 1]
+        };
+        black_box(slots.iter().map(edges).fold(0, |sum, byte| sum ^ byte));
     }
 
     /// The slots in use.

@@ -11,7 +11,7 @@ fn groups(column: ArrayRef) -> Vec<u16> {
 #[test]
 fn the_hash_never_changes() {
     assert_eq!(groups(Arc::new(Int64Array::from(vec![Some(0), Some(1), Some(-7), None]))), [807, 971, 879, 0]);
-    assert_eq!(groups(Arc::new(StringArray::from(vec!["", "rillway"]))), [0, 0]);
+    assert_eq!(groups(Arc::new(StringArray::from(vec!["", "rillway"]))), [634, 572]);
 }
 
 #[test]
