@@ -3,6 +3,7 @@
 mod deliver;
 mod error;
 pub mod kit;
+mod lookup;
 mod options;
 mod registry;
 mod report;
@@ -13,6 +14,7 @@ pub mod versioned;
 
 pub use deliver::{Deliver, Staging};
 pub use error::{Error, Result};
+pub use lookup::{Lookup, LookupOptions, LookupTable};
 pub use options::Options;
 pub use registry::{Column, Connector, Registry, SinkDefinition, SourceDefinition};
 pub use report::{BadRecord, Findings, OnError, Report};

@@ -7,12 +7,12 @@ use arrow::datatypes::{Field, SchemaRef};
 use async_trait::async_trait;
 
 use crate::options::nearest;
-use crate::{Error, Options, OutputMode, Result, Sink, Source};
+use crate::{Error, Lookup, Options, OutputMode, Result, Sink, Source};
 
 /// Makes the sources and sinks of one outside system.
 ///
-/// Both methods take every option that they know from `options` and check it, so that a wrong job is refused before
-/// it reads data. Neither changes anything outside the process.
+/// Its methods take every option that they know from `options` and check it, so that a wrong job is refused before
+/// it reads data. None changes anything outside the process.
 #[async_trait]
 pub trait Connector: Send + Sync {
     /// What `connector = '…'` calls it.
@@ -21,6 +21,11 @@ pub trait Connector: Send + Sync {
     /// Makes a source, or a static table, which is a source that is read once and whole.
     async fn source(&self, _definition: &SourceDefinition, _options: &mut Options) -> Result<Arc<dyn Source>> {
         Err(Error::Invalid(format!("the connector '{}' cannot be read. Use it in CREATE SINK", self.name())))
+    }
+
+    /// Makes a lookup table, or gives `None` if this table is to be read whole. It is asked first for every table.
+    async fn lookup(&self, _definition: &SourceDefinition, _options: &mut Options) -> Result<Option<Arc<dyn Lookup>>> {
+        Ok(None)
     }
 
     /// Makes a sink.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use arrow::array::{RecordBatch, StringArray};
 use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::execute_stream;
 use futures::stream::{self, BoxStream};
@@ -13,6 +14,7 @@ use rillway_connector::{Commit, CommitId, Epoch, Generation, OpenSink, OutputMod
 use rillway_microbatch::{dead_letter_batch, dead_letter_schema};
 use rillway_planner::plain_type;
 use rillway_sql::Catalog;
+use rillway_sql::nodes::{TemporalJoin, downcast};
 use rillway_storage::Folder;
 
 use crate::relation::Relation;
@@ -29,7 +31,24 @@ fn answer_schema(plan: &LogicalPlan, mode: OutputMode) -> SchemaRef {
     Arc::new(Schema::new(fields.chain(sign).collect::<Vec<_>>()))
 }
 
-/// Starts answering a plan that `Catalog::batch_plan` made.
+/// A batch reads a changelog as the rows that it leaves, so a join that asks for earlier ones is refused.
+fn batch_plan(catalog: &Catalog, logical: &LogicalPlan) -> Result<LogicalPlan> {
+    let mut versioned = Vec::new();
+    logical.apply_with_subqueries(|node| {
+        versioned.extend(downcast::<TemporalJoin>(node).into_iter().flat_map(|join| Relation::all_in(&join.right)));
+        Ok(TreeNodeRecursion::Continue)
+    })?;
+    if let Some(relation) = versioned.iter().find(|relation| relation.source.is_changelog()) {
+        return Err(Error::Refused(format!(
+            "a batch sees only the last rows of `{}`, and FOR SYSTEM_TIME AS OF needs their history. Run the job as a \
+             stream, with --trigger once --drain",
+            relation.name
+        )));
+    }
+    Ok(catalog.batch_plan(logical.clone())?)
+}
+
+/// Starts answering a plan that [`batch_plan`] made.
 async fn answer(catalog: &Catalog, plan: &LogicalPlan, schema: SchemaRef) -> Result<(Rows, Arc<Reports>)> {
     let (physical, context, reports) = prepare(catalog, plan).await?;
     let conform = move |rows: datafusion::error::Result<RecordBatch>| {
@@ -48,7 +67,7 @@ async fn answer(catalog: &Catalog, plan: &LogicalPlan, schema: SchemaRef) -> Res
 
 /// The whole answer of `logical`.
 pub(crate) async fn collect(catalog: &Catalog, logical: &LogicalPlan) -> Result<Vec<RecordBatch>> {
-    let plan = catalog.batch_plan(logical.clone())?;
+    let plan = batch_plan(catalog, logical)?;
     let (rows, reports) = answer(catalog, &plan, answer_schema(&plan, OutputMode::Append)).await?;
     let rows = rows.try_collect().await?;
     Relation::all_in(logical).iter().for_each(|relation| drop(reports.conclude(relation)));
@@ -60,7 +79,7 @@ impl Query {
     /// late, and no checkpoint is used. It gives the number of rows written.
     pub async fn run_batch(&self) -> Result<u64> {
         let (catalog, relations) = (&self.session.catalog, Relation::all_in(&self.logical));
-        let plan = catalog.batch_plan(self.logical.clone()).map_err(|error| Error::from(error).at(&self.place))?;
+        let plan = batch_plan(catalog, &self.logical).map_err(|error| error.at(&self.place))?;
         let schema = answer_schema(&plan, self.sink.mode);
         let sink = self.sink.make(schema.clone(), &self.session.settings.time_zone).await?;
         let wanted =

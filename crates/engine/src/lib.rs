@@ -1,10 +1,15 @@
 #![doc = include_str!("../README.md")]
 
 mod batch;
+mod change_metadata;
 mod checkpoint;
 mod error;
+mod frame;
+pub mod functions;
 mod handle;
 mod job;
+mod lookup;
+mod precompute;
 mod query;
 mod relation;
 mod session;
@@ -12,12 +17,16 @@ mod settings;
 mod sink;
 mod table;
 
+pub use datafusion::logical_expr::JoinType;
 pub use error::{Error, Result};
+pub use frame::{DataFrame, ForeachWriter, Grouped, Keyed, Reader, StreamWriter};
 pub use handle::QueryHandle;
 pub use job::Job;
 pub use query::{Query, RunOptions};
-pub use rillway_connector::{self as connector, OutputMode, Registry};
+pub use rillway_connector::{self as connector, Epoch, EventTime, OutputMode, Registry};
 pub use rillway_driver::{Clock, Listener, Progress, Trigger, progress};
+pub use rillway_operators::processor;
+pub use rillway_sql::STACK_BYTES;
 pub use rillway_storage::Folder;
 pub use session::Session;
 pub use settings::Settings;

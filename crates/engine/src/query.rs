@@ -121,6 +121,7 @@ impl Query {
                 .map(|ttl| i64::try_from(ttl.as_micros()).unwrap_or(i64::MAX)),
             late_rows: &late_rows,
         };
+        crate::change_metadata::check(request.query).map_err(|error| error.at(&self.place))?;
         rillway_planner::plan(&request).map_err(|error| Error::refused(error).at(&self.place))
     }
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::datasource::source_as_provider;
 use datafusion::logical_expr::{LogicalPlan, TableScan};
-use rillway_connector::{Error, OnError, Options, Registry, Result, Source, SourceDefinition};
+use rillway_connector::{Connector, Error, OnError, Options, Result, Source, SourceDefinition};
 use rillway_driver::WatermarkOptions;
 use rillway_planner::Input;
 
@@ -23,6 +23,8 @@ pub(crate) struct Relation {
     pub(crate) name: String,
     pub(crate) source: Arc<dyn Source>,
     pub(crate) is_table: bool,
+    /// The names of the columns that describe a record rather than its row.
+    pub(crate) metadata: Vec<String>,
     pub(crate) on_error: OnError,
     pub(crate) dead_letter: Option<String>,
     pub(crate) late_rows: Option<String>,
@@ -36,8 +38,11 @@ pub(crate) struct Relation {
 }
 
 impl Relation {
-    pub(crate) async fn new(registry: &Registry, definition: SourceDefinition, mut options: Options) -> Result<Self> {
-        let connector = registry.select(&mut options)?;
+    pub(crate) async fn new(
+        connector: &dyn Connector,
+        definition: SourceDefinition,
+        mut options: Options,
+    ) -> Result<Self> {
         let on_error = options.choice("on_error", &[("fail", OnError::Fail), ("skip", OnError::Skip)])?;
         // A table has no epochs and no watermark, so for one these options are left to be refused as unknown.
         let mut none = Options::default();
@@ -63,6 +68,11 @@ impl Relation {
         let relation = Self {
             name: definition.name.to_lowercase(),
             is_table: definition.is_table,
+            metadata: definition
+                .columns
+                .iter()
+                .filter_map(|it| it.metadata_key.as_ref().map(|_| it.field.name().clone()))
+                .collect(),
             on_error,
             dead_letter,
             late_rows: stream.text("late_rows").map(|sink| sink.to_lowercase()),
@@ -101,7 +111,7 @@ impl Relation {
             Some(relation) if relation.refresh_interval.is_some() => Input::RefreshingTable,
             Some(relation) if !relation.is_table && relation.source.is_changelog() => Input::Changelog(relation.name),
             Some(relation) if !relation.is_table => Input::Stream(relation.name),
-            _ => Input::Table,
+            _ => crate::lookup::LookupProvider::of(scan).map_or(Input::Table, Input::Lookup),
         }
     }
 }

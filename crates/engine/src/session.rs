@@ -3,12 +3,20 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use rillway_connector::{Column, Options, Registry, SourceDefinition};
+use arrow::datatypes::{DataType, Fields};
+use datafusion::catalog::TableProvider;
+use datafusion::common::TableReference;
+use datafusion::datasource::provider_as_source;
+use datafusion::execution::FunctionRegistry;
+use datafusion::logical_expr::{AggregateUDF, LogicalPlanBuilder, ScalarUDF};
+use rillway_connector::{Column, Lookup, LookupOptions, LookupTable, Options, Registry, SourceDefinition};
+use rillway_functions::{parse_ddl_type, with_zone};
 use rillway_sql::{Catalog, Statement, parse_job};
 
+use crate::lookup::LookupProvider;
 use crate::relation::Relation;
 use crate::sink::DeclaredSink;
-use crate::{Error, Job, Query, Result, Settings};
+use crate::{DataFrame, Error, Job, Query, Reader, Result, Settings};
 
 /// The sources, tables, views, sinks and functions that queries can name. A clone goes its own way.
 #[derive(Clone)]
@@ -37,6 +45,53 @@ impl Session {
             return Err(Error::refused("a session's settings are fixed. Pass them to Session::new in place of SET"));
         }
         self.declare(statements).await
+    }
+
+    /// The answer of a SQL query over what has been declared and registered.
+    pub fn sql(&self, query: &str) -> Result<DataFrame> {
+        Ok(DataFrame { session: self.clone(), plan: self.catalog.plan_sql(query)? })
+    }
+
+    /// Describes a source. Checkpoints know it by `name`.
+    pub fn read_stream(&self, name: &str) -> Reader {
+        Reader::new(self.clone(), name, false)
+    }
+
+    /// Describes a static table.
+    pub fn read(&self, name: &str) -> Reader {
+        Reader::new(self.clone(), name, true)
+    }
+
+    /// Lets SQL name `rows`.
+    pub fn create_view(&mut self, name: &str, rows: DataFrame) -> Result<()> {
+        Ok(self.catalog.add_plan(name, rows.plan)?)
+    }
+
+    /// Lets SQL join `lookup` under `name`, and gives it for DataFrames to join.
+    pub fn register_lookup(
+        &mut self,
+        name: &str,
+        lookup: impl Lookup + 'static,
+        options: LookupOptions,
+    ) -> Result<DataFrame> {
+        let provider = LookupProvider::new(LookupTable { name: name.to_owned(), lookup: Arc::new(lookup), options })?;
+        let plan = LogicalPlanBuilder::scan(TableReference::bare(name), provider_as_source(Arc::new(provider)), None)?
+            .build()?;
+        self.catalog.add_plan(name, plan.clone())?;
+        Ok(DataFrame { session: self.clone(), plan })
+    }
+
+    /// Adds a scalar function, in place of any of its name. DataFrames that were made earlier do not see it.
+    pub fn register_udf(&mut self, function: ScalarUDF) -> Result<()> {
+        self.catalog.state_mut().register_udf(Arc::new(function))?;
+        Ok(())
+    }
+
+    /// Adds an aggregate function, in place of any of its name. Between epochs, what its accumulator gives from `state`
+    /// is stored, and later handed to `merge_batch` of a new one.
+    pub fn register_udaf(&mut self, function: AggregateUDF) -> Result<()> {
+        self.catalog.state_mut().register_udaf(Arc::new(function))?;
+        Ok(())
     }
 
     pub(crate) async fn declare(&mut self, statements: Vec<Statement>) -> Result<Job> {
@@ -84,11 +139,37 @@ impl Session {
             name: declared.name.clone(),
             columns,
             is_table,
-            time_zone: self.settings.time_zone.clone(),
+            time_zone: self.catalog.time_zone().to_owned(),
         };
-        let options = options(declared.options.clone()).map_err(|error| error.at(&place))?;
-        let relation =
-            Relation::new(&self.registry, definition, options).await.map_err(|error| Error::from(error).at(&place))?;
-        Ok(self.catalog.add_relation(declared, Arc::new(relation))?)
+        let provider = self.provider(definition, declared.options.clone()).await.map_err(|error| error.at(&place))?;
+        Ok(self.catalog.add_relation(declared, provider)?)
+    }
+
+    /// What the plans of a source, a static table or a lookup table scan.
+    pub(crate) async fn provider(
+        &self,
+        definition: SourceDefinition,
+        pairs: Vec<(String, String)>,
+    ) -> Result<Arc<dyn TableProvider>> {
+        let mut options = options(pairs)?;
+        let connector = self.registry.select(&mut options)?;
+        if definition.is_table
+            && let Some(lookup) = connector.lookup(&definition, &mut options).await?
+        {
+            let table = LookupTable { name: definition.name, lookup, options: LookupOptions::read(&mut options)? };
+            options.finish()?;
+            return Ok(Arc::new(LookupProvider::new(table)?));
+        }
+        Ok(Arc::new(Relation::new(connector.as_ref(), definition, options).await?))
+    }
+
+    /// Reads a list of columns, such as `page STRING, ts TIMESTAMP`.
+    pub(crate) fn columns(&self, text: &str) -> Result<Fields> {
+        match with_zone(parse_ddl_type(text)?, self.catalog.time_zone()) {
+            DataType::Struct(fields) => Ok(fields),
+            _ => {
+                Err(Error::Refused(format!("'{text}' is not a list of columns. Write it like 'page STRING, n BIGINT'")))
+            }
+        }
     }
 }

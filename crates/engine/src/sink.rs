@@ -20,9 +20,14 @@ pub(crate) struct DeclaredSink {
 
 impl DeclaredSink {
     pub(crate) fn new(registry: &Registry, name: &str, place: String, mut options: Options) -> Result<Self> {
-        let at = |error| Error::refused(error).at(&place);
-        let connector = registry.select(&mut options).map_err(at)?;
-        let mode = options.choice("output_mode", &OutputMode::NAMES).map_err(at)?.unwrap_or_default();
+        let connector = registry.select(&mut options).map_err(|error| Error::refused(error).at(&place))?;
+        Self::with(connector, name, place, options)
+    }
+
+    pub(crate) fn with(connector: Arc<dyn Connector>, name: &str, place: String, mut options: Options) -> Result<Self> {
+        let mode =
+            options.choice("output_mode", &OutputMode::NAMES).map_err(|error| Error::refused(error).at(&place))?;
+        let mode = mode.unwrap_or_default();
         Ok(Self { name: name.to_lowercase(), mode, place, connector, options })
     }
 

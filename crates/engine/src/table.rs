@@ -61,7 +61,8 @@ pub(crate) async fn prepare(
 ) -> Result<(Arc<dyn ExecutionPlan>, Arc<TaskContext>, Arc<Reports>)> {
     let (mut state, reports) = (catalog.state().clone(), Arc::new(Reports::default()));
     state.config_mut().set_extension(Arc::clone(&reports));
-    Ok((state.create_physical_plan(plan).await?, state.task_ctx(), reports))
+    let plan = crate::precompute::precompute(&state, plan.clone()).await?;
+    Ok((state.create_physical_plan(&plan).await?, state.task_ctx(), reports))
 }
 
 fn external(error: rillway_connector::Error) -> DataFusionError {
@@ -105,7 +106,7 @@ impl TableProvider for Relation {
         let part = |splits| Part { relation: self.clone(), schema: schema.clone(), splits, scan: scan.clone() };
 
         if self.source.is_changelog() {
-            let rows = net(&schema, &part(splits).read().try_collect::<Vec<_>>().await?)?;
+            let rows = net(&schema, &self.metadata, &part(splits).read().try_collect::<Vec<_>>().await?)?;
             return Ok(MemorySourceConfig::try_new_exec(&[vec![rows]], schema.clone(), Some(picks))?);
         }
         let mut runs = share_splits(splits, tasks);
@@ -116,12 +117,15 @@ impl TableProvider for Relation {
 }
 
 /// The rows that a changelog leaves. A delete of a row that is not there is ignored, as it is in a stream.
-fn net(schema: &SchemaRef, changes: &[RecordBatch]) -> Result<RecordBatch> {
+/// A delete has `metadata` of its own, so those columns are not compared.
+fn net(schema: &SchemaRef, metadata: &[String], changes: &[RecordBatch]) -> Result<RecordBatch> {
     let Some(first) = changes.first() else { return Ok(RecordBatch::new_empty(schema.clone())) };
     let all = concat_batches(first.schema_ref(), changes)?;
     let (columns, signs) = all.columns().split_at(schema.fields().len());
-    let encoded = RowConverter::new(columns.iter().map(|column| SortField::new(column.data_type().clone())).collect())?
-        .convert_columns(columns)?;
+    let own = columns.iter().zip(schema.fields()).filter(|(_, field)| !metadata.contains(field.name()));
+    let own: Vec<_> = own.map(|(column, _)| Arc::clone(column)).collect();
+    let encoded = RowConverter::new(own.iter().map(|column| SortField::new(column.data_type().clone())).collect())?
+        .convert_columns(&own)?;
     let mut live = HashMap::<_, Vec<u32>>::new();
     for (row, sign) in signs[0].as_string::<i32>().iter().enumerate() {
         let copies = live.entry(encoded.row(row)).or_default();

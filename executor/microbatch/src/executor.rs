@@ -5,7 +5,7 @@ use std::num::NonZero;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use rillway_connector::{EventTime, OnError, OutputMode, Source};
+use rillway_connector::{Epoch, EventTime, OnError, OutputMode, Source};
 use rillway_driver::progress::OperatorProgress;
 use rillway_driver::{Error, Executor, Outcome, Reading, Result, StateTable, TableChanges, Work};
 use rillway_operators::{Chunk, StepContext, Task, Tick};
@@ -16,7 +16,7 @@ use tokio::runtime::Handle;
 use crate::StaticTables;
 use crate::outlet::{Delivery, Outlet};
 use crate::scan::{self, Reader, ScanTask, share_splits};
-use crate::stages::Stages;
+use crate::stages::{Route, Stages};
 use crate::statics::Statics;
 use crate::tasks::{Context, failure, run_all};
 
@@ -155,6 +155,23 @@ impl MicroBatch {
         }
     }
 
+    /// Sends each initial state on its way.
+    async fn seed(&mut self, work: &Work) -> Result<()> {
+        let mut tasks = Vec::new();
+        for (table, route) in self.stages.seeds.clone() {
+            tasks.push((route, self.statics.loader.load(table).await?, self.number_outlets(1)));
+        }
+        let send = |context: &Context, (route, rows, outlet): (Route, _, _)| {
+            let (mut outlet, mut steps) =
+                (Outlet::new(context, &route.to, outlet)?, StepContext::new(context.tick, &context.tables));
+            route.pipeline.run(Chunk::insert(rows), &mut steps, &mut |chunk| outlet.push(chunk))?;
+            outlet.finish()
+        };
+        let deliveries = run_all(&self.context(work, work.watermark), self.threads, tasks, send).await?;
+        deliveries.into_iter().for_each(|delivery| self.deliver(delivery));
+        Ok(())
+    }
+
     /// The figures of a stage that keeps state.
     fn figures(&self, stage: usize) -> Option<OperatorProgress> {
         let stores = || self.partitions[stage].iter().flat_map(|partition| &partition.tables).map(Table::store);
@@ -185,7 +202,7 @@ impl MicroBatch {
     }
 }
 
-fn run_stage(context: &Context, task: StageTask) -> rillway_operators::Result<(Partition, Delivery)> {
+fn run_stage(context: &Context, task: StageTask) -> rillway_operators::Result<(Partition, u64, Delivery)> {
     let (stage, Partition { mut tables, inbox }) = (&context.stages.stages[task.stage], task.partition);
     let mut outlet = Outlet::new(context, &stage.route.to, task.outlet)?;
     if let (Outlet::Sink(sink), OutputMode::Complete) = (&mut outlet, context.mode) {
@@ -193,11 +210,13 @@ fn run_stage(context: &Context, task: StageTask) -> rillway_operators::Result<(P
         sink.open()?;
     }
     let mut steps = StepContext::new(context.tick, &context.tables);
-    let work = Task { inputs: inbox, tables: &mut tables, tick: context.tick, is_first: task.is_first };
+    let mut late = 0;
+    let work =
+        Task { inputs: inbox, tables: &mut tables, tick: context.tick, is_first: task.is_first, late: &mut late };
     stage
         .operator
         .process(work, &mut |chunk| stage.route.pipeline.run(chunk, &mut steps, &mut |chunk| outlet.push(chunk)))?;
-    Ok((Partition { tables, inbox: vec![Vec::new(); stage.inputs] }, outlet.finish()?))
+    Ok((Partition { tables, inbox: vec![Vec::new(); stage.inputs] }, late, outlet.finish()?))
 }
 
 #[async_trait]
@@ -229,6 +248,9 @@ impl Executor for MicroBatch {
     async fn read(&mut self, work: &Work) -> Result<BTreeMap<String, Reading>> {
         self.statics.refresh(work.plan.processing_time).await?;
         self.outlets = 0;
+        if work.plan.epoch == Epoch(0) {
+            self.seed(work).await?;
+        }
         let mut tasks = Vec::new();
         for (name, range) in &work.plan.ranges {
             let Some(reader) = self.readers.get(name).cloned() else { continue };
@@ -256,8 +278,9 @@ impl Executor for MicroBatch {
             let first = self.number_outlets(partitions.len());
             let task = |(index, partition)| StageTask { stage, is_first: index == 0, outlet: first + index, partition };
             let tasks = partitions.into_iter().enumerate().map(task).collect();
-            for (partition, delivery) in run_all(&context, self.threads, tasks, run_stage).await? {
+            for (partition, late, delivery) in run_all(&context, self.threads, tasks, run_stage).await? {
                 self.partitions[stage].push(partition);
+                self.late[stage] += late;
                 self.deliver(delivery);
             }
             self.take_changes(stage);

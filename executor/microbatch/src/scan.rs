@@ -70,7 +70,11 @@ pub(crate) fn run(context: &Context, task: ScanTask) -> Result<(String, Reading,
     let mut outlets = outlets.collect::<Result<Vec<_>>>()?;
     let mut dead_letters =
         setup.dead_letter.as_ref().map(|sink| SinkOutlet::new(context, sink, task.first_outlet + routes.len()));
-    let scan = Scan { columns: used.columns.clone(), dictionaries: Vec::new(), report: Report::new(setup.on_error) };
+    let (schema, prefers_dictionaries) =
+        (setup.source.schema(), routes.iter().all(|route| route.pipeline.prefers_dictionaries()));
+    let is_text = |column: &usize| prefers_dictionaries && *schema.field(*column).data_type() == DataType::Utf8;
+    let dictionaries = used.columns.iter().copied().filter(is_text).collect();
+    let scan = Scan { columns: used.columns.clone(), dictionaries, report: Report::new(setup.on_error) };
     let mut reading = Reading::default();
 
     for split in &task.splits {

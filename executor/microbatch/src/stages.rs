@@ -33,6 +33,8 @@ pub(crate) struct Stages {
     pub(crate) stages: Vec<Stage>,
     /// Where the rows of each source go.
     pub(crate) routes: BTreeMap<String, Vec<Route>>,
+    /// Where the rows of each seed go, with the place of its batch query.
+    pub(crate) seeds: Vec<(usize, Route)>,
     pub(crate) table_joins: Vec<TableJoin>,
 }
 
@@ -45,6 +47,7 @@ impl Stages {
     fn walk(&mut self, node: &Node, route: Route) -> Result<()> {
         match &node.kind {
             Kind::Scan(source) => self.routes.entry(source.clone()).or_default().push(route),
+            Kind::Seed(table) => self.seeds.push((*table, route)),
             Kind::Union => node.inputs.iter().try_for_each(|input| self.walk(input, route.clone()))?,
             Kind::Step(step) => {
                 if let Step::TableJoin(join) = step {

@@ -24,7 +24,7 @@ pub trait StaticTables: Send + Sync {
 }
 
 pub(crate) struct Statics {
-    loader: Arc<dyn StaticTables>,
+    pub(crate) loader: Arc<dyn StaticTables>,
     /// Each join, with the processing time from which its table is stale.
     joins: Vec<(TableJoin, EventTime)>,
     pub(crate) tables: Arc<HashMap<usize, Arc<JoinTable>>>,

@@ -8,6 +8,7 @@ use rillway_planner::operation::{self as plan, Release};
 use rillway_state::{Table, TableSpec};
 
 use crate::chunk::{Layout, batch, keep, numbers, take, times};
+use crate::expiry::expire;
 use crate::key_index::KeyIndex;
 use crate::operator::{OnTime, Site};
 use crate::{Chunk, Collector, Operator, Output, Result, Task, Tick};
@@ -43,7 +44,7 @@ impl Dedup {
 
     fn free(&self, table: &mut Table, tick: &Tick) -> Result<()> {
         while let Some(time) = tick.frees(self.plan.release)
-            && table.expire(time)?.is_some()
+            && expire(table, time)?.is_some()
         {}
         Ok(())
     }

@@ -6,12 +6,12 @@ use arrow::array::ArrayRef;
 use arrow::compute::min;
 use arrow::datatypes::SchemaRef;
 use rillway_connector::{Epoch, EventTime};
-use rillway_planner::operation::{Operation, Release, Stateful};
+use rillway_planner::operation::{Emit, GroupFunction, Operation, Release, Stateful};
 use rillway_planner::plan::Node;
 use rillway_state::{Table, TableSpec};
 
 use crate::chunk::{is_due, keep, numbers, times};
-use crate::{Chunk, Error, Output, Result, aggregate, dedup, join, regroup, result, running, session};
+use crate::{Chunk, Output, Result, aggregate, dedup, join, regroup, result, running, session};
 
 /// The clocks of one epoch.
 #[derive(Debug, Clone, Copy)]
@@ -54,6 +54,8 @@ pub struct Task<'a> {
     pub tick: Tick,
     /// Whether this partition owns key group 0, and with it the rows that have no key.
     pub is_first: bool,
+    /// Counts the rows that prove to be late only after the shuffle.
+    pub late: &'a mut u64,
 }
 
 /// A stateful operator. It holds nothing that changes: all that it remembers is in the tables that it is handed.
@@ -110,13 +112,19 @@ pub fn operator(node: &Node, stateful: &Stateful) -> Result<Arc<dyn Operator>> {
         Operation::Dedup(plan) => Arc::new(dedup::Dedup { site, plan }),
         Operation::Join(plan) => Arc::new(join::StreamJoin { site, plan }),
         Operation::TemporalJoin(plan) => Arc::new(join::TemporalJoin { site, plan }),
-        Operation::Regroup(plan) => Arc::new(regroup::Regroup { site, plan }),
+        Operation::Regroup(plan) => match (plan.function.clone(), plan.emit) {
+            (GroupFunction::Over { order, top: Some(_), prunes: false, .. }, Emit::Retract) => {
+                Arc::new(crate::leaders::Leaders { ranking: regroup::Regroup { site, plan }, order })
+            }
+            _ => Arc::new(regroup::Regroup { site, plan }),
+        },
         Operation::Running(plan) => Arc::new(running::Running::new(site, plan)?),
         Operation::Limit(slice) => Arc::new(result::Limit { site, slice }),
         Operation::Materialize => Arc::new(result::Materialize(site)),
         Operation::Sort(order, slice) => Arc::new(result::Sort { site, order, slice }),
         Operation::Net => Arc::new(result::Net(site)),
-        Operation::Custom(custom) => return Err(Error::Failed(format!("no operator runs {:?}", custom.logic))),
+        Operation::Lookup(plan) => Arc::new(join::LookupJoin::new(site, *plan)),
+        Operation::Custom(plan) => Arc::new(crate::processor::ProcessorOperator::new(site, &plan)?),
     })
 }
 

@@ -11,6 +11,7 @@ use rillway_connector::EventTime;
 use rillway_planner::plan::{Expression, Lateness, Step};
 
 use crate::chunk::{batch, is_due, keep, times};
+use crate::dictionaries::{self, packed_batch, unpacked};
 use crate::unnest::Unnest;
 use crate::{Chunk, Error, JoinTable, Output, Result, Tick};
 
@@ -59,6 +60,11 @@ impl Pipeline {
         Self { steps: [(step, schema)].into_iter().chain(self.steps.iter().cloned()).collect() }
     }
 
+    /// Whether it is faster on text that comes as `Dictionary(Int32, Utf8)`, which it takes in any column.
+    pub fn prefers_dictionaries(&self) -> bool {
+        self.steps.iter().any(|(step, _)| dictionaries::gains(step))
+    }
+
     /// Runs the steps on `chunk`. `out` never gets an empty chunk.
     pub fn run(&self, chunk: Chunk, context: &mut StepContext<'_>, out: Output<'_>) -> Result<()> {
         run(&self.steps, chunk, context, out)
@@ -67,6 +73,7 @@ impl Pipeline {
 
 fn run(steps: &[(Step, SchemaRef)], mut chunk: Chunk, context: &mut StepContext<'_>, out: Output<'_>) -> Result<()> {
     for (place, (step, schema)) in steps.iter().enumerate() {
+        chunk.rows = unpacked(chunk.rows, |column| dictionaries::takes(step, column))?;
         let (rows, count) = (&chunk.rows, chunk.rows.num_rows());
         if count == 0 {
             return Ok(());
@@ -80,7 +87,7 @@ fn run(steps: &[(Step, SchemaRef)], mut chunk: Chunk, context: &mut StepContext<
                 let passes = predicate.evaluate(rows)?.into_array(count)?;
                 let Some(passes) = passes.as_boolean_opt() else { return Ok(()) };
                 let kept = filter_record_batch(&rows.project(output)?, passes)?;
-                chunk.rows = batch(schema, kept.columns().to_vec(), passes.true_count())?;
+                chunk.rows = packed_batch(schema, kept.columns().to_vec(), passes.true_count())?;
             }
             Step::Expand(projections) => {
                 return projections
@@ -106,12 +113,12 @@ fn run(steps: &[(Step, SchemaRef)], mut chunk: Chunk, context: &mut StepContext<
             Step::Late { column, rule } => chunk.rows = late_rows(rows, *column, *rule, &context.tick)?,
         }
     }
-    if chunk.rows.num_rows() == 0 { Ok(()) } else { out(chunk) }
+    if chunk.rows.num_rows() == 0 { Ok(()) } else { out(Chunk { rows: unpacked(chunk.rows, |_| false)?, ..chunk }) }
 }
 
 fn project(exprs: &[Expression], rows: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
     let columns = exprs.iter().map(|expr| expr.evaluate(rows)?.into_array(rows.num_rows()));
-    batch(schema, columns.collect::<Result<_, _>>()?, rows.num_rows())
+    packed_batch(schema, columns.collect::<Result<_, _>>()?, rows.num_rows())
 }
 
 fn late_rows(rows: &RecordBatch, column: usize, rule: Lateness, tick: &Tick) -> Result<RecordBatch> {

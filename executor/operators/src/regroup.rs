@@ -12,6 +12,7 @@ use rillway_state::{Table, TableSpec};
 
 use crate::accumulators::Calls;
 use crate::chunk::{Layout, batch, concat, conform, emit, keep, numbers, numbers_in, rows_of, take, take_columns};
+use crate::expiry::expire;
 use crate::key_index::{Buckets, KeyIndex};
 use crate::multiset::{Multiset, emit_weighted, total_order};
 use crate::operator::{OnTime, Site};
@@ -45,8 +46,8 @@ impl Regroup {
         matches!(self.plan.function, GroupFunction::Aggregate { is_global: true, .. })
     }
 
-    /// The function of `rows` with `counts`, and how many copies of each row it needs to keep.
-    fn evaluate(&self, rows: &RecordBatch, counts: &[i64]) -> Result<(RecordBatch, Vec<i64>)> {
+    /// The function of `rows` with `counts`, and how many copies of each row are within the top.
+    pub(crate) fn evaluate(&self, rows: &RecordBatch, counts: &[i64]) -> Result<(RecordBatch, Vec<i64>)> {
         let (order, repeats) = match &self.plan.function {
             GroupFunction::Aggregate { counts_repeats, .. } => (&[][..], if *counts_repeats { i64::MAX } else { 1 }),
             GroupFunction::Over { order, .. } => (&order[..], i64::MAX),
@@ -67,14 +68,14 @@ impl Regroup {
         let result = match &self.plan.function {
             GroupFunction::Aggregate { calls, .. } => self.aggregate(&Calls::new(calls.clone())?, &sorted, &lengths)?,
             GroupFunction::Over { .. } if picks.is_empty() => RecordBatch::new_empty(self.site.output.clone()),
-            GroupFunction::Over { functions, top, prunes, .. } => {
+            GroupFunction::Over { functions, top, .. } => {
                 let values = functions.iter().map(|function| evaluate_runs(function.as_ref(), &sorted, &lengths));
                 let values = values.collect::<Result<Vec<_>>>()?;
                 let all = batch(&self.site.output, [sorted.columns(), &values].concat(), picks.len())?;
                 let Some(top) = top else { return Ok((all, kept)) };
                 let ranks = conform(values[0].clone(), &DataType::UInt64)?;
                 let ranks = arrow::array::AsArray::as_primitive::<arrow::datatypes::UInt64Type>(&ranks).values();
-                for (&row, _) in picks.iter().zip(ranks).filter(|(_, rank)| *prunes && *rank > top) {
+                for (&row, _) in picks.iter().zip(ranks).filter(|(_, rank)| *rank > top) {
                     kept[row as usize] -= 1;
                 }
                 keep(&all, |row| ranks[row] <= *top)?
@@ -160,7 +161,7 @@ impl Operator for Regroup {
         // A key's rows may come in several batches, so all are gathered first.
         let mut closed = Vec::new();
         while let Some(watermark) = task.tick.frees(self.plan.release)
-            && let Some(rows) = table.expire(watermark)?
+            && let Some(rows) = expire(table, watermark)?
         {
             closed.extend((self.plan.emit == Emit::Final).then_some(rows));
         }

@@ -64,6 +64,15 @@ impl Running {
         })
     }
 
+    fn free(&self, tables: &mut [Table], tick: &Tick) -> Result<()> {
+        for table in tables {
+            while let Some(time) = tick.frees(self.plan.release)
+                && table.expire(time)?.is_some()
+            {}
+        }
+        Ok(())
+    }
+
     /// The values of the functions that look back a bounded way, over each key's stored last rows and its new ones.
     fn recent(&self, new: &Released, table: &mut Table, tick: &Tick) -> Result<Vec<ArrayRef>> {
         let found = table.get(&new.keys)?;
@@ -94,6 +103,13 @@ impl Running {
             .flat_map(|rows| rows.iter().rev().take(self.plan.reach_rows))
             .for_each(|&row| is_needed[row as usize] = true);
         table.delete(keep(&found.rows, |row| !is_needed[row])?.columns())?;
+        // A key's last rows are forgotten together, so those that stay get the expiry of the new ones.
+        if matches!(self.plan.release, Release::Idle(_)) {
+            let staying = keep(&found.rows, |row| is_needed[row])?;
+            let mut columns = staying.columns()[..staying.num_columns() - 1].to_vec();
+            columns.extend(tick.idle_expiries(self.plan.release, staying.num_rows()));
+            table.put(columns)?;
+        }
         let added: Vec<_> = (stored..all.num_rows()).filter(|&row| is_needed[row]).map(|row| row as u32).collect();
         let mut columns = waiting::with_ids(&self.site, &take(&all, &added)?, &arrival_ids(tick.epoch, added.len()));
         let by_watermark = added
@@ -208,6 +224,9 @@ impl Operator for Running {
 
     fn process(&self, task: Task<'_>, out: Output<'_>) -> Result<()> {
         let (tick, new) = (&task.tick, rows_of(&self.site.inputs[0], &task.inputs[0])?);
+        if matches!(self.plan.release, Release::Idle(_)) {
+            self.free(&mut task.tables[1..], tick)?;
+        }
         let due =
             waiting::release(&self.site, &new, &mut task.tables[0], tick.watermark.minus(self.plan.lag).0, tick.epoch)?;
         if due.num_rows() > 0 {
@@ -216,12 +235,7 @@ impl Operator for Running {
             let values = self.values(&due, recent, &mut task.tables[2], tick)?;
             emit(&batch(&self.site.output, [due.rows.columns(), &values].concat(), due.rows.num_rows())?, false, out)?;
         }
-        for table in &mut task.tables[1..] {
-            while let Some(time) = tick.frees(self.plan.release)
-                && table.expire(time)?.is_some()
-            {}
-        }
-        Ok(())
+        self.free(&mut task.tables[1..], tick)
     }
 }
 

@@ -90,7 +90,7 @@ impl Planner<'_> {
         let columns = types.map(|kind| (kind, Facts::default())).collect();
 
         let (operation, what, flow) = if is_retracting && finish.is_none() {
-            let flow = if emit == Emit::Final { flow } else { Flow::Retract(retraction(&input, &keys)) };
+            let flow = if emit == Emit::Final { flow } else { Flow::Retract(self.retraction(&input, &keys)) };
             emit = if emit == Emit::Final { emit } else { Emit::Retract };
             let function = GroupFunction::Aggregate { calls, is_global, counts_repeats };
             (Operation::Regroup(Regroup { function, emit, release }), "the distinct rows of each group", flow)
@@ -129,12 +129,28 @@ impl Planner<'_> {
 
     /// When the groups of `keys` are yielded, and what that makes of the rows.
     fn emission(&self, input: &Stream, keys: &Keys, want: Want) -> (Emit, Flow) {
-        let retraction = retraction(input, keys);
         match self.mode() {
             OutputMode::Append if keys.time.is_some() => (Emit::Final, Flow::Append),
-            OutputMode::Update if want.is_top && retraction.deletion.is_none() => (Emit::Upsert, Flow::Upsert),
+            OutputMode::Update if want.is_top && input.flow.retraction().is_none() => {
+                (Emit::Upsert, Flow::Upsert(None))
+            }
             OutputMode::Complete if want.is_top => (Emit::Snapshot, Flow::Snapshot),
-            _ => (Emit::Retract, Flow::Retract(retraction)),
+            _ => (Emit::Retract, Flow::Retract(self.retraction(input, keys))),
+        }
+    }
+
+    fn retraction(&self, input: &Stream, keys: &Keys) -> Retraction {
+        let moved = keys.facts.iter().find(|key| key.varies && input.flow.retraction().is_some());
+        let emptied = moved.map(|key| format!("a group is left empty when its rows change their {}", key.origin));
+        let groups = if keys.facts.is_empty() { "of all rows".to_owned() } else { format!("by {}", keys.describe()) };
+        let cure = if input.sources.iter().all(|name| self.sources[name].delay.is_some()) {
+            "Group by a window over the column that has the watermark"
+        } else {
+            "Declare a watermark (WATERMARK FOR ts DELAY '10 seconds') and group by a window over its column"
+        };
+        Retraction {
+            cause: format!("no watermark ever closes the aggregate {groups}. {cure}"),
+            deletion: input.flow.deletion().or(emptied).filter(|_| !keys.facts.is_empty()),
         }
     }
 
@@ -178,19 +194,4 @@ pub(crate) fn closed_key(mut facts: Facts) -> Facts {
     facts.varies = false;
     facts.time.iter_mut().for_each(|time| time.untested.clear());
     facts
-}
-
-fn retraction(input: &Stream, keys: &Keys) -> Retraction {
-    let moved = keys.facts.iter().find(|key| key.varies && input.flow.retraction().is_some());
-    let emptied = moved.map(|key| format!("a group is left empty when its rows change their {}", key.origin));
-    let groups = if keys.facts.is_empty() { "of all rows".to_owned() } else { format!("by {}", keys.describe()) };
-    let cure = if input.columns.iter().any(|column| column.time.is_some()) {
-        "Group by a window over the column that has the watermark"
-    } else {
-        "Declare a watermark (WATERMARK FOR ts DELAY '10 seconds') and group by a window over its column"
-    };
-    Retraction {
-        cause: format!("no watermark ever closes the aggregate {groups}. {cure}"),
-        deletion: input.flow.deletion().or(emptied).filter(|_| !keys.facts.is_empty()),
-    }
 }

@@ -5,7 +5,7 @@ use std::fmt;
 use crate::plan::{Kind, Node, Plan};
 
 impl Plan {
-    /// A sentence for each thing in state that nothing frees.
+    /// A sentence for each thing in state that nothing frees, and one if the sink may keep rows that are out of date.
     pub fn warnings(&self) -> Vec<String> {
         let unbounded = self.stateful().into_iter().flat_map(|(node, stateful)| {
             stateful.kept.iter().filter(|kept| kept.freed.is_none()).map(move |kept| (node, kept))
@@ -17,7 +17,13 @@ impl Plan {
                 kept.what
             )
         };
-        unbounded.map(warn).collect()
+        let stale = self.stale_rows.iter().map(|reason| {
+            format!(
+                "the sink may keep stale rows: update mode deletes none, but {reason}. Set output_mode to 'changelog' \
+                 to have them deleted"
+            )
+        });
+        unbounded.map(warn).chain(stale).collect()
     }
 }
 

@@ -2,18 +2,21 @@
 
 mod aggregate;
 mod bounds;
+mod custom;
 mod dedup;
 mod error;
 mod explain;
 mod facts;
 mod grouping;
 mod join;
+mod lookup_join;
 pub mod operation;
 mod order;
 mod over;
 mod panes;
 pub mod plan;
 mod planner;
+mod rank;
 mod session;
 mod signed;
 mod state_name;
@@ -23,6 +26,8 @@ mod table_join;
 mod temporal_join;
 mod window_parts;
 
+pub use custom::CustomNode;
 pub use error::{Error, Result};
+pub use lookup_join::{LookupKeys, lookup_keys};
 pub use plan::Plan;
 pub use planner::{Input, Request, plain_type, plan};

@@ -4,11 +4,13 @@ use std::any::Any;
 use std::fmt::Debug;
 use std::sync::Arc;
 
+use arrow::datatypes::SchemaRef;
 use datafusion::physical_expr::PhysicalSortExpr;
 use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
 use datafusion::physical_expr::window::WindowExpr;
+use rillway_connector::LookupTable;
 
-use crate::plan::{Expression, Pairing, Windows};
+use crate::plan::{Expression, Pairing, Step, TableJoin, Windows};
 
 /// A node that brings rows together by key.
 #[derive(Debug, Clone)]
@@ -77,6 +79,8 @@ pub enum Operation {
     Join(Join),
     /// See [`TemporalJoin`].
     TemporalJoin(TemporalJoin),
+    /// See [`LookupJoin`].
+    Lookup(Box<LookupJoin>),
     /// See [`Regroup`].
     Regroup(Regroup),
     /// See [`Running`].
@@ -191,6 +195,21 @@ pub struct TemporalJoin {
     pub lag: i64,
     /// The rest of the join.
     pub pairing: Pairing,
+}
+
+/// Joins each row, without the key, with what an outside service has for its key. It keeps nothing between epochs.
+#[derive(Debug, Clone)]
+pub struct LookupJoin {
+    /// The service.
+    pub table: LookupTable,
+    /// The columns of its answers that are used.
+    pub columns: Vec<usize>,
+    /// The steps that make those the table's side of the join, each with the schema that it yields.
+    pub steps: Vec<(Step, SchemaRef)>,
+    /// The schema of that side.
+    pub rows_of_table: SchemaRef,
+    /// The join.
+    pub join: TableJoin,
 }
 
 /// Keeps each key's rows, and computes a key's result anew when they change.

@@ -88,7 +88,7 @@ fn is_gathered(node: &Node) -> bool {
     match &node.kind {
         Kind::Stateful(stateful) => stateful.routing == 0,
         Kind::Step(_) => is_gathered(&node.inputs[0]),
-        Kind::Scan(_) | Kind::Union => false,
+        Kind::Scan(_) | Kind::Seed(_) | Kind::Union => false,
     }
 }
 

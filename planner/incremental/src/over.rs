@@ -127,7 +127,8 @@ impl Planner<'_> {
         let (count, layout) = (keys.exprs.len(), layout(&input, functions, top));
         let input = input.prefix(keys.exprs.clone())?;
         let compiled = functions.iter().map(|function| compile(&input, function)).collect::<Result<Vec<_>>>()?;
-        let mut columns = with_values(&input, functions, &compiled, !is_final)?;
+        // Every rank that is yielded of a top 1 is 1.
+        let mut columns = with_values(&input, functions, &compiled, !is_final && top != Some(1))?;
         for (index, (_, facts)) in columns.iter_mut().skip(count).take(input.columns.len() - count).enumerate() {
             facts.time = facts.time.take().filter(|_| Some(index) == timed);
             facts.varies |= !is_final && top.is_some() && !partition.contains(&index);

@@ -27,9 +27,11 @@ pub struct Plan {
     pub mode: OutputMode,
     /// The columns that identify a row of the result, if any are known to.
     pub key: Option<Vec<usize>>,
+    /// Why a row may leave the result and yet stay in the sink, if one may. This is so only in update mode.
+    pub stale_rows: Option<String>,
     /// The sources that are read, by name.
     pub sources: BTreeMap<String, SourceUse>,
-    /// The batch queries over static tables that [`TableJoin`]s refer to.
+    /// The batch queries over static tables that [`TableJoin`]s and seeds refer to.
     pub tables: Vec<LogicalPlan>,
     /// For each source whose late rows are kept, the branch that picks them out.
     pub late_rows: BTreeMap<String, Node>,
@@ -83,6 +85,8 @@ pub struct Node {
 pub enum Kind {
     /// Yields the new rows of the source of this name.
     Scan(String),
+    /// Yields the rows of the batch query at this place in [`Plan::tables`], in epoch 0.
+    Seed(usize),
     /// Yields the rows of all its inputs.
     Union,
     /// Turns each batch into others, and remembers nothing.
@@ -232,8 +236,6 @@ pub struct TableJoin {
     pub stream_keys: Vec<Expression>,
     /// The key of a table row.
     pub table_keys: Vec<Expression>,
-    /// Whether this is `NOT IN`, where a null on either side counts as a match.
-    pub is_not_in: bool,
     /// The rest of the join.
     pub pairing: Pairing,
 }

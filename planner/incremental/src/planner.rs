@@ -8,7 +8,7 @@ use datafusion::common::DFSchema;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::execution::SessionState;
 use datafusion::logical_expr::{Distinct, Extension, LogicalPlan, TableScan, lit};
-use rillway_connector::OutputMode;
+use rillway_connector::{LookupTable, OutputMode};
 use rillway_sql::nodes;
 use rillway_time::format_duration;
 
@@ -30,6 +30,8 @@ pub enum Input {
     Table,
     /// A static table that is read again from time to time.
     RefreshingTable,
+    /// An outside service that is asked by key.
+    Lookup(LookupTable),
 }
 
 /// What to plan.
@@ -60,12 +62,13 @@ pub fn plan(request: &Request<'_>) -> Result<Plan> {
 
     let stream = planner.stream(request.query, Want { is_top: true, rank: None })?;
     let key = stream.key.clone();
+    let stale_rows = stream.flow.deletion().filter(|_| request.mode == OutputMode::Update);
     let mut root = named_for_sink(planner.fit_to_mode(stream)?, request.query.schema());
     state_name::make_unique(&mut root);
 
     let late_rows = late_rows.into_iter().map(|(name, whole)| Ok((name.clone(), planner.late_branch(name, whole)?)));
     let late_rows = late_rows.collect::<Result<_>>()?;
-    Ok(Plan { root, mode: request.mode, key, sources: planner.sources, tables: planner.tables, late_rows })
+    Ok(Plan { root, mode: request.mode, key, stale_rows, sources: planner.sources, tables: planner.tables, late_rows })
 }
 
 /// What the nodes above want of a subplan.
@@ -158,7 +161,10 @@ impl Planner<'_> {
             LogicalPlan::Unnest(unnest) => self.unnest(unnest, want),
             LogicalPlan::Union(union) => self.union(union, want),
             LogicalPlan::Join(join) if self.is_stream(&join.left) && self.is_stream(&join.right) => self.join(join),
-            LogicalPlan::Join(join) => self.table_join(join, want),
+            LogicalPlan::Join(join) => match crate::lookup_keys(join, self.request.inputs)? {
+                Some(lookup) => self.lookup_join(join, lookup, want),
+                None => self.table_join(join, want),
+            },
             LogicalPlan::Aggregate(aggregate) => self.aggregate(aggregate, want),
             LogicalPlan::Distinct(Distinct::All(input)) => self.distinct(input, want),
             LogicalPlan::Distinct(Distinct::On(distinct)) => self.distinct_on(distinct),
@@ -216,6 +222,8 @@ impl Planner<'_> {
             self.dedup_within_watermark(dedup)
         } else if let Some(join) = node.downcast_ref::<nodes::TemporalJoin>() {
             self.temporal_join(join)
+        } else if let Some(custom) = node.downcast_ref::<crate::CustomNode>() {
+            self.custom(custom)
         } else {
             refuse(format!("this cannot run on a stream: {}", extension.node.name()))
         }

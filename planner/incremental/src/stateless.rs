@@ -2,9 +2,8 @@
 
 use std::sync::Arc;
 
-use datafusion::common::{DFSchema, ScalarValue};
-use datafusion::logical_expr::utils::split_conjunction;
-use datafusion::logical_expr::{Expr, Filter, Operator, Projection, TableScan, Union, Unnest};
+use datafusion::common::DFSchema;
+use datafusion::logical_expr::{Filter, Projection, TableScan, Union, Unnest};
 use rillway_connector::OutputMode;
 use rillway_sql::nodes::Watermark;
 use rillway_time::format_duration;
@@ -13,14 +12,15 @@ use crate::error::{Result, refuse};
 use crate::facts::{Facts, Shape, Time};
 use crate::plan::{Kind, Node, Step};
 use crate::planner::{Input, Planner, Want};
-use crate::stream::{Flow, Retraction, Stream, index_of, positional};
+use crate::rank;
+use crate::stream::{Flow, Retraction, Stream, positional};
 
 pub(crate) fn scanned_columns(scan: &TableScan) -> Vec<usize> {
     scan.projection.clone().unwrap_or_else(|| (0..scan.source.schema().fields().len()).collect())
 }
 
 pub(crate) fn has_state(node: &Node) -> bool {
-    matches!(node.kind, Kind::Stateful(_)) || node.inputs.iter().any(has_state)
+    matches!(&node.kind, Kind::Stateful(stateful) if !stateful.kept.is_empty()) || node.inputs.iter().any(has_state)
 }
 
 impl Planner<'_> {
@@ -75,13 +75,12 @@ impl Planner<'_> {
 
     pub(crate) fn projection(&mut self, projection: &Projection, want: Want) -> Result<Stream> {
         let below =
-            |(column, most): (usize, u64)| Some((index_of(&projection.expr[column], projection.input.schema())?, most));
+            |(column, most): (usize, u64)| Some((rank::column_of(&projection.expr[column], &projection.input)?, most));
         self.stream(&projection.input, Want { rank: want.rank.and_then(below), ..want })?.project(&projection.expr)
     }
 
     pub(crate) fn filter(&mut self, filter: &Filter, want: Want) -> Result<Stream> {
-        let mut bounds = split_conjunction(&filter.predicate).into_iter();
-        let rank = bounds.find_map(|test| upper_bound(test, filter.input.schema())).or(want.rank);
+        let rank = rank::bounded_by(filter).or(want.rank);
         let stream = self.stream(&filter.input, Want { rank, ..want })?;
         let facts = stream.facts(&filter.predicate);
         let step =
@@ -162,24 +161,4 @@ fn unite(ours: &mut Facts, theirs: Facts) {
         untested: [a.untested, b.untested].concat(),
         windows: a.windows.filter(|_| a.windows == b.windows),
     });
-}
-
-/// The column of `column <= n`, `column < n` or `column = n`, and the greatest value that passes.
-fn upper_bound(test: &Expr, names: &DFSchema) -> Option<(usize, u64)> {
-    let Expr::BinaryExpr(test) = test else { return None };
-    let (mut column, limit, operator) = match test.left.as_literal() {
-        Some(limit) => (test.right.as_ref(), limit, test.op.swap()?),
-        None => (test.left.as_ref(), test.right.as_literal()?, test.op),
-    };
-    while let Expr::Cast(cast) = column {
-        column = &cast.expr;
-    }
-    let whole =
-        limit.data_type().is_integer().then(|| limit.cast_to(&arrow::datatypes::DataType::UInt64).ok()).flatten();
-    let Some(ScalarValue::UInt64(Some(limit))) = whole else { return None };
-    match operator {
-        Operator::LtEq | Operator::Eq => Some((index_of(column, names)?, limit)),
-        Operator::Lt => Some((index_of(column, names)?, limit.saturating_sub(1))),
-        _ => None,
-    }
 }

@@ -24,8 +24,9 @@ pub(crate) enum Flow {
     Append,
     /// Some are taken back later.
     Retract(Retraction),
-    /// Each replaces the last one of its key. Only stateless steps lie between here and the sink.
-    Upsert,
+    /// Each replaces the last one of its key. Only stateless steps lie between here and the sink. It holds why a row
+    /// may leave the result, if one may: as in Spark, the sink then keeps it.
+    Upsert(Option<String>),
     /// Each epoch has the whole result. Only stateless steps and sorts lie between here and the sink.
     Snapshot,
 }
@@ -47,26 +48,28 @@ impl Flow {
     }
 
     pub(crate) fn deletion(&self) -> Option<String> {
-        self.retraction()?.deletion.clone()
+        match self {
+            Self::Retract(Retraction { deletion, .. }) | Self::Upsert(deletion) => deletion.clone(),
+            Self::Append | Self::Snapshot => None,
+        }
     }
 
-    /// This flow, with rows that may now be deleted for `reason` if it has retractions.
+    /// This flow, with rows that may now be deleted for `reason` if any are replaced.
     pub(crate) fn deleting(mut self, reason: &str) -> Self {
-        if let Self::Retract(retraction) = &mut self {
-            retraction.deletion.get_or_insert_with(|| reason.to_owned());
+        if let Self::Retract(Retraction { deletion, .. }) | Self::Upsert(deletion) = &mut self {
+            deletion.get_or_insert_with(|| reason.to_owned());
         }
         self
     }
 
     /// The flow of two streams' rows together.
     pub(crate) fn merged(&self, other: &Self) -> Self {
-        match (self, other) {
-            (Self::Retract(first), _) => {
-                Self::Retract(Retraction { cause: first.cause.clone(), deletion: self.deletion().or(other.deletion()) })
-            }
-            (_, Self::Retract(_)) | (Self::Append, _) => other.clone(),
-            _ => self.clone(),
-        }
+        let flow = match (self, other) {
+            (Self::Retract(_), _) => self,
+            (_, Self::Retract(_)) | (Self::Append, _) => other,
+            _ => self,
+        };
+        self.deletion().or(other.deletion()).map_or_else(|| flow.clone(), |reason| flow.clone().deleting(&reason))
     }
 }
 

@@ -51,11 +51,10 @@ impl Planner<'_> {
         if input.flow.retraction().is_some() && self.reads(table, |input| input == Input::RefreshingTable) {
             return refuse("rows that may be taken back cannot join a table that refreshes. Join before aggregating");
         }
-        let mut on: Vec<_> = join.on.iter().cloned().map(|(a, b)| if is_swapped { (b, a) } else { (a, b) }).collect();
-        let mut test = join.filter.clone();
-        if join.null_aware && (test.is_some() || on.len() > 1) && !on.is_empty() {
-            let (ours, theirs) = on.remove(0);
-            test = Some(test.into_iter().fold(ours.eq(theirs).is_not_false(), Expr::and));
+        let on: Vec<_> = join.on.iter().cloned().map(|(a, b)| if is_swapped { (b, a) } else { (a, b) }).collect();
+        let test = join.filter.clone();
+        if join.null_aware {
+            return refuse("a null-aware join cannot run on a stream. Write NOT IN, or an anti join");
         }
 
         let table_names = table.schema();
@@ -83,7 +82,6 @@ impl Planner<'_> {
             table: self.tables.len(),
             stream_keys: ours.iter().map(|key| input.compile(key)).collect::<Result<_>>()?,
             table_keys: on.iter().map(|(_, key)| compile(key, table_names)).collect::<Result<_>>()?,
-            is_not_in: join.null_aware && test.is_none(),
             pairing: Pairing {
                 kind,
                 nulls_match: join.null_equality == NullEquality::NullEqualsNull,

@@ -10,6 +10,7 @@ use rillway_state::{Table, TableSpec};
 
 use crate::accumulators::Calls;
 use crate::chunk::{Layout, batch, emit, is_due, keep, times};
+use crate::expiry::expire;
 use crate::operator::Site;
 use crate::{Output, Result, Tick};
 
@@ -113,7 +114,7 @@ impl Groups {
     /// Closes the groups that the watermark has reached, and yields the snapshot if the plan wants one.
     pub(crate) fn finish_epoch(&self, table: &mut Table, tick: &Tick, out: Output<'_>) -> Result<()> {
         while let Some(watermark) = self.watermark(tick)
-            && let Some(closed) = table.expire(watermark)?
+            && let Some(closed) = expire(table, watermark)?
         {
             if self.emit == Emit::Final {
                 emit(&self.results(&closed)?, false, out)?;

@@ -11,6 +11,7 @@ use rillway_state::{Table, TableSpec};
 use super::buffer::{self, Buffer};
 use super::pairs::Pairs;
 use crate::chunk::{concat, emit, keep, rows_of, times};
+use crate::expiry::expire;
 use crate::key_index::{Buckets, KeyIndex, any_null};
 use crate::multiset::emit_weighted;
 use crate::operator::{OnTime, Site};
@@ -145,7 +146,7 @@ impl StreamJoin {
         if yields_freed {
             emit(&self.alone(side, &buffer.rows.rows, unmatched)?, false, out)?;
         }
-        while let Some(freed) = limit.map(|limit| table.expire(limit)).transpose()?.flatten() {
+        while let Some(freed) = limit.map(|limit| expire(table, limit)).transpose()?.flatten() {
             if yields_freed {
                 let picks =
                     (0..).zip(buffer::matches_of(&freed)).filter(|(_, matches)| **matches == 0).map(|(row, _)| row);

@@ -3,13 +3,14 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, BooleanArray, RecordBatch};
-use arrow::datatypes::SchemaRef;
+use arrow::datatypes::{DataType, SchemaRef};
 use rillway_planner::plan::{Expression, JoinKind, Side, TableJoin};
 
 use super::pairs::Pairs;
 use crate::chunk::{batch, conform};
+use crate::dictionaries::is_packed;
 use crate::exchange::canonical_keys;
-use crate::key_index::{Buckets, KeyIndex, any_null};
+use crate::key_index::{Buckets, KeyIndex};
 use crate::{Chunk, Output, Result};
 
 /// A static table, indexed for one join.
@@ -42,7 +43,15 @@ impl JoinTable {
     pub(crate) fn probe(&self, join: &TableJoin, chunk: &Chunk, output: &SchemaRef, out: Output<'_>) -> Result<()> {
         let (pairing, count) = (&join.pairing, chunk.rows.num_rows());
         let keys = evaluate(&join.stream_keys, &chunk.rows)?.into_iter().zip(&self.keys);
-        let keys = keys.map(|(ours, theirs)| conform(ours, theirs.data_type())).collect::<Result<Vec<_>>>()?;
+        let takes_dictionary =
+            matches!(&self.keys[..], [key] if *key.data_type() == DataType::Utf8) && !pairing.nulls_match;
+        let keys =
+            keys.map(
+                |(ours, theirs)| {
+                    if takes_dictionary && is_packed(&ours) { Ok(ours) } else { conform(ours, theirs.data_type()) }
+                },
+            );
+        let keys = keys.collect::<Result<Vec<_>>>()?;
         let groups =
             self.index.as_ref().map_or_else(|| Ok(vec![0; count]), |index| index.find(&keys, pairing.nulls_match))?;
         let pairs = Pairs { pairing, sides: [&chunk.rows, &self.rows], output };
@@ -65,11 +74,6 @@ impl JoinTable {
             )?;
         } else {
             has_match = groups.iter().map(|&group| !self.buckets.of(group).is_empty()).collect();
-        }
-        if join.is_not_in && self.rows.num_rows() > 0 {
-            let (ours, has_null) = (any_null(&keys), any_null(&self.keys).is_some());
-            let is_unknown = |row: usize| has_null || ours.as_ref().is_some_and(|nulls| nulls.is_null(row));
-            has_match.iter_mut().enumerate().for_each(|(row, has_match)| *has_match |= is_unknown(row));
         }
         let rows_where = |wanted: bool| (0..count as u32).filter(|&row| has_match[row as usize] == wanted).collect();
         match pairing.kind {

@@ -1,0 +1,136 @@
+//! A user's processor as an operator.
+
+use std::fmt;
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::{Fields, SchemaRef};
+use rillway_connector::{Epoch, EventTime};
+use rillway_planner::operation::{Custom, CustomLogic};
+use rillway_state::{MemoryBackend, Table, TableSpec};
+
+use super::StatefulProcessor;
+use super::cells::{self, CLOCK_TIMERS};
+use super::keyed::Keyed;
+use crate::chunk::batch;
+use crate::exchange::canonical_keys;
+use crate::operator::{OnTime, Site};
+use crate::{Chunk, Collector, Error, Operator, Output, Result, Task, Tick};
+
+/// The names by which a processor's types know their columns.
+#[derive(Debug, Clone)]
+pub struct Columns {
+    /// The key.
+    pub key: Fields,
+    /// A row of the stream, which in the plan follows the key and one timestamp.
+    pub input: Fields,
+    /// A row of the initial state, which in the plan follows the key.
+    pub initial: Fields,
+    /// A row of the result.
+    pub output: SchemaRef,
+}
+
+/// A [`StatefulProcessor`], as a plan holds it.
+#[derive(Clone)]
+pub struct Processor {
+    name: String,
+    function: Arc<dyn Keyed>,
+    takes_late_rows: bool,
+    columns: Columns,
+}
+
+impl CustomLogic for Processor {}
+
+impl fmt::Debug for Processor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.name)
+    }
+}
+
+impl Processor {
+    /// Wraps `function`, which messages call `name`.
+    pub fn new<P: StatefulProcessor>(name: &str, function: P, columns: Columns) -> Self {
+        Self { name: name.to_owned(), function: Arc::new(function), takes_late_rows: P::TAKES_LATE_ROWS, columns }
+    }
+
+    /// Runs it over all of its `inputs` as one epoch, at whose end the stream ends.
+    pub fn run_batch(&self, inputs: &[RecordBatch], has_time: bool, now: EventTime) -> Result<Vec<RecordBatch>> {
+        let (keys, output) = (self.columns.key.len(), self.columns.output.clone());
+        let site = Site {
+            name: "batch".to_owned(),
+            keys,
+            routing: keys,
+            inputs: inputs.iter().map(RecordBatch::schema).collect(),
+            output,
+        };
+        let operator = self.at(site, has_time, 0);
+        let mut tables =
+            operator.tables().iter().map(|spec| Table::new(spec, &MemoryBackend)).collect::<Result<Vec<_>, _>>()?;
+        let chunks = |rows: &RecordBatch| {
+            let columns = [canonical_keys(&rows.columns()[..keys])?, rows.columns()[keys..].to_vec()].concat();
+            let chunk = Chunk::insert(batch(rows.schema_ref(), columns, rows.num_rows())?);
+            Ok(Vec::from_iter((rows.num_rows() > 0).then_some(chunk)))
+        };
+        let tick = Tick {
+            epoch: Epoch(0),
+            previous_watermark: EventTime::MIN,
+            watermark: EventTime::MAX,
+            processing_time: now,
+        };
+        let (inputs, mut result) = (inputs.iter().map(chunks).collect::<Result<_>>()?, Vec::new());
+        operator.process(Task { inputs, tables: &mut tables, tick, is_first: true, late: &mut 0 }, &mut |chunk| {
+            result.push(chunk.rows);
+            Ok(())
+        })?;
+        Ok(result)
+    }
+
+    fn at(&self, site: Site, has_time: bool, lag: i64) -> ProcessorOperator {
+        let Self { name, function, takes_late_rows, columns } = self.clone();
+        ProcessorOperator {
+            name,
+            function,
+            drops_late_rows: has_time && !takes_late_rows,
+            columns,
+            site,
+            has_time,
+            lag,
+        }
+    }
+}
+
+pub(crate) struct ProcessorOperator {
+    pub(super) name: String,
+    function: Arc<dyn Keyed>,
+    drops_late_rows: bool,
+    pub(super) columns: Columns,
+    pub(super) site: Site,
+    pub(super) has_time: bool,
+    pub(super) lag: i64,
+}
+
+impl ProcessorOperator {
+    pub(crate) fn new(site: Site, plan: &Custom) -> Result<Self> {
+        let processor = (plan.logic.as_ref() as &dyn std::any::Any).downcast_ref::<Processor>();
+        let processor = processor.ok_or_else(|| Error::Failed(format!("no operator runs {:?}", plan.logic)))?;
+        Ok(processor.at(site, plan.time.is_some(), plan.lag))
+    }
+}
+
+impl Operator for ProcessorOperator {
+    fn tables(&self) -> Vec<TableSpec> {
+        cells::tables(&self.site)
+    }
+
+    fn collector(&self, input: usize, tick: &Tick) -> Result<Box<dyn Collector + '_>> {
+        Ok(Box::new(OnTime::new((input == 0 && self.drops_late_rows).then_some((self.site.keys, self.lag)), tick)))
+    }
+
+    fn process(&self, task: Task<'_>, out: Output<'_>) -> Result<()> {
+        self.function.process(self, task, out)
+    }
+
+    fn wakes_at(&self, tables: &[Table]) -> Option<EventTime> {
+        tables[CLOCK_TIMERS].store().next_expiry().map(EventTime)
+    }
+}
