@@ -115,14 +115,28 @@ impl Query {
 /// Stages `rows` as the only epoch of a new query, and gives their number and what to publish.
 async fn stage(sink: &dyn Sink, mut rows: Rows) -> Result<(u64, (Arc<dyn OpenSink>, Commit))> {
     let query_id = uuid::Uuid::new_v4().to_string();
-    let sink = sink
-        .open(SinkContext { query_id, generation: Generation(1), is_fresh: true, scratch: Folder::memory() })
-        .await?;
-    let (mut writer, mut count) = (sink.writer(Epoch(0), 0).await?, 0);
-    while let Some(batch) = rows.try_next().await? {
-        count += batch.num_rows() as u64;
-        writer.write(batch).await?;
+    let context = |generation| SinkContext {
+        query_id: query_id.clone(),
+        generation,
+        is_fresh: generation == Generation(1),
+        scratch: Folder::memory(),
+    };
+    let (open, mut count) = (sink.open(context(Generation(1))).await?, 0);
+    let write = async {
+        let mut writer = open.writer(Epoch(0), 0).await?;
+        while let Some(batch) = rows.try_next().await? {
+            count += batch.num_rows() as u64;
+            writer.write(batch).await?;
+        }
+        Ok(writer.finish().await?)
+    };
+    let staged: Result<_> = write.await;
+    // No restart will come to remove what was staged. The first error matters more than one in doing so.
+    if staged.is_err()
+        && let Ok(later) = sink.open(context(Generation(2))).await
+    {
+        let _ = later.abort().await;
     }
-    let epochs = vec![StagedEpoch { epoch: Epoch(0), parts: writer.finish().await?.into_iter().collect() }];
-    Ok((count, (sink, Commit { id: CommitId(0), epochs })))
+    let epochs = vec![StagedEpoch { epoch: Epoch(0), parts: staged?.into_iter().collect() }];
+    Ok((count, (open, Commit { id: CommitId(0), epochs })))
 }

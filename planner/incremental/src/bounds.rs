@@ -27,16 +27,13 @@ pub(crate) struct Bounds {
 pub(crate) fn find(condition: &Expr, sides: [&DFSchema; 2]) -> Vec<Bounds> {
     let mut found: Vec<Bounds> = Vec::new();
     for (smaller, larger, is_inclusive) in split_conjunction(condition).into_iter().flat_map(orderings) {
-        let (Some(smaller), Some(larger)) = (shifted(smaller, sides), shifted(larger, sides)) else { continue };
-        let Some(micros) = larger.micros.checked_sub(smaller.micros).filter(|_| smaller.side != larger.side) else {
-            continue;
-        };
+        let Some((smaller, larger, bound)) = compare(smaller, larger, is_inclusive, sides) else { continue };
         let columns = if smaller.side == 0 { [smaller.column, larger.column] } else { [larger.column, smaller.column] };
         let place = found.iter().position(|bounds| bounds.columns == columns).unwrap_or_else(|| {
             found.push(Bounds { columns, ahead: [None; 2] });
             found.len() - 1
         });
-        let (known, bound) = (&mut found[place].ahead[larger.side], Bound { micros, is_inclusive });
+        let known = &mut found[place].ahead[larger.side];
         *known = Some(known.map_or(bound, |known| known.min(bound)));
     }
     found
@@ -58,7 +55,92 @@ fn orderings(test: &Expr) -> Vec<(&Expr, &Expr, bool)> {
     }
 }
 
+/// The time on each side of `smaller < larger`, and how far the first can be past the second.
+fn compare(
+    smaller: &Expr,
+    larger: &Expr,
+    is_inclusive: bool,
+    sides: [&DFSchema; 2],
+) -> Option<(Shifted, Shifted, Bound)> {
+    let mut difference = Sum::default();
+    difference.add(larger, 1, sides)?;
+    difference.add(smaller, -1, sides)?;
+    difference.times.sort_by_key(|(sign, ..)| *sign);
+    let [(-1, smaller, unit), (1, larger, other_unit)] = difference.times[..] else { return None };
+    if smaller.side == larger.side || unit != other_unit {
+        return None;
+    }
+    let (step, rounding, is_inclusive) = match unit {
+        Unit::Instant => (0, 0, is_inclusive),
+        // Two times whose whole units are n apart are less than n + 1 units apart.
+        Unit::Whole(step) => (step, if is_inclusive { step } else { 0 }, false),
+        Unit::TruncatedSeconds => (1_000_000, if is_inclusive { 2_000_000 } else { 1_000_000 }, false),
+        Unit::Seconds => (1_000_000, 1, true),
+    };
+    let constant = difference.number.checked_mul(step)?.checked_add(difference.micros)?.checked_add(rounding)?;
+    Some((
+        smaller,
+        larger,
+        Bound { micros: constant.checked_add(larger.micros)?.checked_sub(smaller.micros)?, is_inclusive },
+    ))
+}
+
+/// What a time was turned into for arithmetic.
+#[derive(Clone, Copy, PartialEq)]
+enum Unit {
+    Instant,
+    /// A count of this many microseconds, rounded down.
+    Whole(i64),
+    /// Seconds rounded towards zero, so that second 0 is two seconds long.
+    TruncatedSeconds,
+    /// Seconds as a double.
+    Seconds,
+}
+
+/// Times with their signs, plus whole numbers, plus intervals.
+#[derive(Default)]
+struct Sum {
+    times: Vec<(i64, Shifted, Unit)>,
+    number: i64,
+    micros: i64,
+}
+
+impl Sum {
+    fn add(&mut self, expr: &Expr, sign: i64, sides: [&DFSchema; 2]) -> Option<()> {
+        if let Some(time) = shifted(expr, sides) {
+            self.times.push((sign, time, Unit::Instant));
+            return Some(());
+        }
+        if let Some(constant) = expr.as_literal() {
+            let (total, value) = match interval_micros(constant) {
+                Some(micros) => (&mut self.micros, micros),
+                None => (&mut self.number, whole_number(constant)?),
+            };
+            *total = total.checked_add(value.checked_mul(sign)?)?;
+            return Some(());
+        }
+        let Expr::ScalarFunction(call) = expr else { return None };
+        let unit = match (call.name(), &call.args[..]) {
+            ("add", [a, b]) => return self.add(a, sign, sides).and(self.add(b, sign, sides)),
+            ("subtract", [a, b]) => return self.add(a, sign, sides).and(self.add(b, -sign, sides)),
+            ("cast_as_bigint" | "unix_seconds", [_]) => Unit::Whole(1_000_000),
+            ("unix_timestamp", [_]) => Unit::TruncatedSeconds,
+            ("unix_millis", [_]) => Unit::Whole(1_000),
+            ("cast_as_double", [_]) => Unit::Seconds,
+            _ => return None,
+        };
+        self.times.push((sign, shifted(&call.args[0], sides)?, unit));
+        Some(())
+    }
+}
+
+fn whole_number(value: &ScalarValue) -> Option<i64> {
+    let whole = value.cast_to(&DataType::Int64).ok().filter(|_| value.data_type().is_numeric())?;
+    (whole.cast_to(&value.data_type()).ok()? == *value).then(|| i64::try_from(whole).ok())?
+}
+
 /// A timestamp column plus a fixed time.
+#[derive(Clone, Copy)]
 struct Shifted {
     side: usize,
     column: usize,

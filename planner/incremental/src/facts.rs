@@ -4,6 +4,7 @@ use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::logical_expr::Expr;
 use rillway_sql::window::{WindowCall, window_call};
+use rillway_time::format_duration;
 
 use crate::plan::Windows;
 
@@ -79,7 +80,15 @@ impl Facts {
             parts.push(of(child));
             Ok(TreeNodeRecursion::Continue)
         });
-        let mut facts = Self::computed(origin(expr, &parts));
+        let mut facts = Self::computed(match window_call(expr) {
+            Some(WindowCall::Tumbling { time, size, offset }) => {
+                window_origin(&of(time), Windows { size, slide: size, offset })
+            }
+            Some(WindowCall::Sliding { time, size, slide, offset }) => {
+                window_origin(&of(time), Windows { size, slide, offset })
+            }
+            _ => origin(expr, &parts),
+        });
         facts.varies = parts.iter().any(|part| part.varies);
         let window = |time: &Expr, windows: Option<Windows>| {
             (of(time).time.map(|time| time.windowed(windows)), Shape::Window(windows.map(|windows| windows.size)))
@@ -124,11 +133,23 @@ fn window_field(window: &Facts, name: &Expr) -> Option<Time> {
     }
 }
 
+/// Spells windows over `time` as SQL does.
+pub(crate) fn window_origin(time: &Facts, Windows { size, slide, offset }: Windows) -> String {
+    let lengths = [size, slide, offset].into_iter().take(if offset != 0 { 3 } else { 1 + usize::from(slide != size) });
+    format!(
+        "window({}, {})",
+        time.origin,
+        Vec::from_iter(lengths.map(|micros| format!("'{}'", format_duration(micros)))).join(", ")
+    )
+}
+
 /// Spells one node of an expression. DataFusion's own spelling is not used, as it may change between versions.
 fn origin(expr: &Expr, parts: &[Facts]) -> String {
     let parts: Vec<_> = parts.iter().map(|part| part.origin.as_str()).collect();
     let head = match expr {
         Expr::Literal(value, _) => return value.to_string(),
+        Expr::IsNotNull(_) => return format!("({} IS NOT NULL)", parts.concat()),
+        Expr::IsNull(_) => return format!("({} IS NULL)", parts.concat()),
         Expr::Cast(_) => return parts.concat(),
         Expr::BinaryExpr(binary) => return format!("({})", parts.join(&format!(" {} ", binary.op))),
         Expr::ScalarFunction(call) => call.name().to_owned(),

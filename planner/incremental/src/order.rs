@@ -92,7 +92,7 @@ fn is_gathered(node: &Node) -> bool {
     }
 }
 
-fn snapshot(stream: Stream) -> Result<Stream> {
+pub(crate) fn snapshot(stream: Stream) -> Result<Stream> {
     match stream.flow {
         Flow::Snapshot => return Ok(stream),
         Flow::Append if !has_state(&stream.node) => {

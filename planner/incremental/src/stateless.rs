@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use datafusion::common::DFSchema;
-use datafusion::logical_expr::{Filter, Projection, TableScan, Union, Unnest};
+use datafusion::logical_expr::{Expr, Filter, Projection, TableScan, Union, Unnest};
 use rillway_connector::OutputMode;
 use rillway_sql::nodes::Watermark;
 use rillway_time::format_duration;
@@ -76,12 +76,20 @@ impl Planner<'_> {
     pub(crate) fn projection(&mut self, projection: &Projection, want: Want) -> Result<Stream> {
         let below =
             |(column, most): (usize, u64)| Some((rank::column_of(&projection.expr[column], &projection.input)?, most));
-        self.stream(&projection.input, Want { rank: want.rank.and_then(below), ..want })?.project(&projection.expr)
+        let input = self.stream(&projection.input, Want { rank: want.rank.and_then(below), ..want })?;
+        self.ready_for(&projection.expr, input, want)?.project(&projection.expr)
+    }
+
+    /// A value that differs each time cannot be retracted, but the whole result can be computed anew in every epoch.
+    fn ready_for(&self, exprs: &[Expr], input: Stream, want: Want) -> Result<Stream> {
+        let is_whole = want.is_top && self.mode() == OutputMode::Complete && input.flow.retraction().is_some();
+        if is_whole && exprs.iter().any(Expr::is_volatile) { crate::order::snapshot(input) } else { Ok(input) }
     }
 
     pub(crate) fn filter(&mut self, filter: &Filter, want: Want) -> Result<Stream> {
         let rank = rank::bounded_by(filter).or(want.rank);
         let stream = self.stream(&filter.input, Want { rank, ..want })?;
+        let stream = self.ready_for(std::slice::from_ref(&filter.predicate), stream, want)?;
         let facts = stream.facts(&filter.predicate);
         let step =
             Step::Filter { predicate: stream.compile(&filter.predicate)?, output: (0..stream.columns.len()).collect() };

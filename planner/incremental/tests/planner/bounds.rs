@@ -1,0 +1,29 @@
+use rillway_connector::OutputMode;
+use rillway_planner::operation::Operation;
+
+use crate::fixture::plan;
+
+#[test]
+fn every_spelling_of_a_time_bound_is_found() {
+    const SECOND: i64 = 1_000_000;
+    let spellings = [
+        ("b.ts BETWEEN a.ts - INTERVAL 2 SECONDS AND a.ts + INTERVAL 1 MINUTE", (-2 * SECOND, 60 * SECOND)),
+        ("b.ts - a.ts BETWEEN INTERVAL 0 SECONDS AND INTERVAL 1 MINUTE", (0, 60 * SECOND)),
+        ("CAST(b.ts AS LONG) > CAST(a.ts AS LONG) AND CAST(b.ts AS LONG) < CAST(a.ts AS LONG) + 60", (0, 60 * SECOND)),
+        ("unix_timestamp(b.ts) - unix_timestamp(a.ts) BETWEEN 0 AND 60", (-2 * SECOND, 62 * SECOND)),
+        ("CAST(a.ts AS DOUBLE) - 5 <= CAST(b.ts AS DOUBLE)", (-5 * SECOND - 1, i64::MAX)),
+    ];
+    for (condition, band) in spellings {
+        let plan = plan(OutputMode::Append, &format!("SELECT a.v FROM a JOIN b ON a.k = b.k AND {condition}"));
+        let Operation::Join(join) = &plan.stateful()[0].1.operation else { panic!("{plan}") };
+        assert_eq!(join.band, Some(band), "{condition}");
+    }
+}
+
+#[test]
+fn a_comparison_that_mixes_units_or_values_bounds_nothing() {
+    for condition in ["unix_millis(b.ts) < unix_seconds(a.ts)", "unix_seconds(b.ts) < unix_seconds(a.ts) + a.v"] {
+        let plan = plan(OutputMode::Append, &format!("SELECT a.v FROM a JOIN b ON a.k = b.k AND {condition}"));
+        assert_eq!(plan.warnings().len(), 2, "{condition}");
+    }
+}
