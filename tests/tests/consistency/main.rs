@@ -1,0 +1,13 @@
+//! Prefix consistency: at every commit the sink holds the batch answer over the input that was committed.
+//!
+//! `PROPTEST_CASES` sets how many cases each operator gets in each output mode, and `CONSISTENCY_SEED` picks others.
+
+mod aggregates;
+mod grammar;
+mod history;
+mod operators;
+mod property;
+mod regressions;
+mod time_to_live;
+mod verdict;
+mod world;
