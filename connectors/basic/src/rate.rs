@@ -192,6 +192,7 @@ impl Cursor for RateCursor {
             offset: json!(taken),
             partitions: vec![Partition { name: PARTITION.into(), has_backlog: taken < self.seen_due }],
             fraction: (self.seen_due > 0).then(|| (taken as f64 / self.seen_due as f64).min(1.0)),
+            is_cut: false,
             finished: taken >= self.rate.limit,
         }
     }

@@ -14,13 +14,11 @@ use rillway::Error;
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-
-
-
 fn main() -> ExitCode {
     let command = arguments::Command::parse();
     let bars = messages::install();
-    let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().thread_stack_size(rillway::STACK_BYTES).build();
+    let runtime =
+        tokio::runtime::Builder::new_multi_thread().enable_all().thread_stack_size(rillway::STACK_BYTES).build();
     let result = runtime.map_err(|error| Error::Failed(format!("cannot start threads: {error}"))).and_then(|runtime| {
         let result = runtime.block_on(commands::execute(command, &bars));
         // All that matters is durable by now, and freeing a large state would only take time.

@@ -124,6 +124,9 @@ pub struct Status {
     pub partitions: Vec<Partition>,
     /// How much of the input known so far has been planned, from 0 to 1, if the source can tell.
     pub fraction: Option<f64>,
+    /// Whether only the budget's bytes ended the last range, in input that is not in event-time order, so that the
+    /// next range may hold earlier rows. The watermark can then wait for it.
+    pub is_cut: bool,
     /// Whether the input has ended for good and all of it has been planned.
     pub finished: bool,
 }

@@ -12,7 +12,7 @@ use rillway_driver::WatermarkOptions;
 use rillway_planner::Input;
 
 /// About the most that an epoch takes of one source, unless `max_bytes_per_epoch` says otherwise.
-const DEFAULT_EPOCH_BYTES: u64 = 256 << 20;
+const DEFAULT_EPOCH_BYTES: u64 = 128 << 20;
 
 const WATERMARK_OPTIONS: [&str; 6] =
     ["watermark_per_partition", "watermark_after_backlog", "idle_timeout", "max_future", "max_drift", "late_rows"];
@@ -57,7 +57,10 @@ impl Relation {
             }
             (on_error, None) => on_error.unwrap_or_default(),
         };
+        let max_bytes = stream.bytes("max_bytes_per_epoch")?;
         let watermark = WatermarkOptions {
+            // A limit that the user never asked for must not change the answer.
+            waits_at_cuts: max_bytes.is_none(),
             delay: 0,
             per_partition: stream.flag("watermark_per_partition")?.unwrap_or(false),
             after_backlog: stream.flag("watermark_after_backlog")?.unwrap_or(false),
@@ -77,7 +80,7 @@ impl Relation {
             dead_letter,
             late_rows: stream.text("late_rows").map(|sink| sink.to_lowercase()),
             max_rows: stream.positive("max_rows_per_epoch")?,
-            max_bytes: stream.bytes("max_bytes_per_epoch")?.unwrap_or(DEFAULT_EPOCH_BYTES),
+            max_bytes: max_bytes.unwrap_or(DEFAULT_EPOCH_BYTES),
             watermark,
             needs_watermark: WATERMARK_OPTIONS.into_iter().find(|key| stream.text(key).is_some()),
             refresh_interval: table.duration("refresh_interval")?,

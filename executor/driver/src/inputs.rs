@@ -186,7 +186,15 @@ impl Inputs {
         self.inputs.iter().filter_map(move |(name, input)| {
             let (status, reading) = ((!is_replay).then_some(&input.status), readings.get(name));
             let Input { surveyed_at, ref unsettled, .. } = *input;
-            Some(Observation { name, options: input.binding.watermark?, status, reading, surveyed_at, unsettled })
+            Some(Observation {
+                name,
+                options: input.binding.watermark?,
+                status,
+                is_cut: input.status.is_cut,
+                reading,
+                surveyed_at,
+                unsettled,
+            })
         })
     }
 

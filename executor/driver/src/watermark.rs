@@ -17,6 +17,9 @@ pub struct WatermarkOptions {
     pub per_partition: bool,
     /// Whether it stays at its floor until the source has first caught up.
     pub after_backlog: bool,
+    /// Whether it stays where it is while the bound on bytes cuts input that is out of order, so that the cut makes no
+    /// row late.
+    pub waits_at_cuts: bool,
     /// How long a partition must be caught up and silent before nothing waits for it.
     pub idle_timeout: Option<Duration>,
     /// How far ahead of the clock a row may be dated and still move it.
@@ -57,6 +60,8 @@ pub(crate) struct Observation<'a> {
     pub(crate) options: WatermarkOptions,
     /// `None` while a logged epoch runs again, when the source has not yet looked at what else there is.
     pub(crate) status: Option<&'a Status>,
+    /// Whether the bound on bytes ended its last range, and earlier rows may follow.
+    pub(crate) is_cut: bool,
     pub(crate) reading: Option<&'a Reading>,
     /// The time up to which a silence is known to have lasted.
     pub(crate) surveyed_at: EventTime,
@@ -107,7 +112,7 @@ impl SourceMark {
     /// Moves the watermark, and gives the partition that it waits for, or `None` if the source is idle.
     fn advance(
         &mut self,
-        Observation { options, status, reading, surveyed_at, unsettled, .. }: &Observation<'_>,
+        Observation { options, status, reading, surveyed_at, unsettled, is_cut, .. }: &Observation<'_>,
         now: EventTime,
     ) -> Option<String> {
         let group = |partition: &str| if options.per_partition { partition.to_owned() } else { String::new() };
@@ -145,7 +150,9 @@ impl SourceMark {
         let slowest =
             self.partitions.iter().filter(|(_, mark)| !is_idle(mark)).min_by_key(|(_, mark)| mark.max_event_time);
         let fastest = self.partitions.values().map(|mark| mark.max_event_time).max();
-        let is_held = (options.after_backlog && !self.has_caught_up) || (options.per_partition && status.is_none());
+        let is_held = (options.after_backlog && !self.has_caught_up)
+            || (options.per_partition && status.is_none())
+            || (options.waits_at_cuts && *is_cut);
         if let Some(time) = slowest.map(|(_, mark)| mark.max_event_time).or(fastest).filter(|_| !is_held) {
             // Only a drain may take the watermark to its ceiling.
             let behind = time.min(EventTime(i64::MAX - 1)).minus(options.delay).0;

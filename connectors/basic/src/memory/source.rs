@@ -219,6 +219,7 @@ impl Cursor for MemoryCursor {
             offset: json!(self.taken),
             partitions: vec![Partition { name: PARTITION.into(), has_backlog: self.taken < end }],
             fraction: (end > 0).then(|| self.taken as f64 / end as f64),
+            is_cut: false,
             finished: pushed.is_closed && self.taken >= pushed.rows,
         }
     }

@@ -100,6 +100,7 @@ impl Cursor for SocketCursor {
             offset: json!(self.taken),
             partitions: vec![Partition { name: self.socket.address(), has_backlog: !self.lines.is_empty() }],
             fraction: None,
+            is_cut: false,
             finished: self.stream.is_none() && self.failure.is_none() && self.lines.is_empty(),
         }
     }

@@ -32,6 +32,8 @@ pub(super) struct FileCursor {
     was_missing: bool,
     /// Whether a survey has just listed, so that `next` need not.
     is_surveyed: bool,
+    /// Set while the bound on bytes spreads one epoch's worth of files over several ranges: how many of them are done.
+    files_before_cut: Option<u64>,
 }
 
 impl FileCursor {
@@ -50,6 +52,7 @@ impl FileCursor {
             is_frozen: false,
             was_missing: false,
             is_surveyed: false,
+            files_before_cut: None,
         })
     }
 
@@ -109,12 +112,14 @@ impl FileCursor {
     async fn plan(&mut self, max_files: u64, mut left: Allowance) -> Result<Option<Range>> {
         let (root, whole) = (&self.source.place.root, left.bytes);
         let (mut files, mut touched, mut holds) = (Vec::<Piece>::new(), Vec::new(), Vec::new());
-        let mut probes = VecDeque::new();
+        let (mut probes, mut is_cut) = (VecDeque::new(), false);
+        let max_files = max_files.saturating_sub(self.files_before_cut.unwrap_or(0)).max(1);
         for (turn, waiting) in self.backlog.queue.iter().enumerate() {
             let room = max_files - files.len() as u64;
             // A file that fits a range of its own is not cut to fill this one.
             let fits_later = left.bytes < waiting.file.size && (waiting.file.size <= whole || left.bytes == 0);
             if room == 0 || left.rows == Some(0) || (fits_later && !files.is_empty()) {
+                is_cut = room > 0 && left.rows != Some(0);
                 break;
             }
             if probes.is_empty() {
@@ -124,13 +129,17 @@ impl FileCursor {
             }
             let input = probes.pop_front().transpose()?.flatten();
             holds.push(match self.examine(waiting, input.as_ref(), left).await? {
-                Some(Outcome::Piece { piece, .. }) if piece.weight > left.bytes && !files.is_empty() => break,
+                Some(Outcome::Piece { piece, .. }) if piece.weight > left.bytes && !files.is_empty() => {
+                    is_cut = true;
+                    break;
+                }
                 Some(Outcome::Piece { piece, has_more }) => {
                     left.bytes = left.bytes.saturating_sub(piece.weight);
                     left.rows = left.rows.map(|rows| rows.saturating_sub(piece.rows.unwrap_or(0)));
                     let hold = (!piece.seen.complete).then_some(Until::Quiet);
                     files.push(piece);
                     if has_more {
+                        is_cut = left.rows != Some(0);
                         break;
                     }
                     hold
@@ -151,14 +160,17 @@ impl FileCursor {
             self.notes.insert(file.name, Note::Present(micros(file.modified)));
         }
         if files.is_empty() {
+            self.files_before_cut = None;
             return Ok(None);
         }
-        let plan = Plan { path: self.ledger.path.clone(), files, notes: std::mem::take(&mut self.notes) };
+        let plan = Plan { path: self.ledger.path.clone(), files, notes: std::mem::take(&mut self.notes), is_cut };
         Ok(Some(self.pass(&plan)))
     }
 
     fn pass(&mut self, plan: &Plan) -> Range {
         self.ledger.apply(plan);
+        let done = plan.files.iter().filter(|piece| piece.seen.complete).count() as u64;
+        self.files_before_cut = plan.is_cut.then(|| self.files_before_cut.unwrap_or(0) + done);
         for piece in &plan.files {
             self.backlog.know(&piece.name);
             self.notes.remove(&piece.name);
@@ -221,7 +233,7 @@ impl Cursor for FileCursor {
         let now = micros(SystemTime::now());
         let absent = logged.notes.into_iter().filter(|(_, note)| !matches!(note, Note::Present(_)));
         let notes: BTreeMap<_, _> = absent.map(|(name, _)| (name, Note::Missing(now))).collect();
-        let mut plan = Plan { path: logged.path, files: Vec::new(), notes };
+        let mut plan = Plan { path: logged.path, files: Vec::new(), notes, is_cut: logged.is_cut };
         self.ledger.apply(&plan);
         for piece in logged.files {
             plan.files.extend(self.retake(piece).await?);
@@ -247,6 +259,7 @@ impl Cursor for FileCursor {
             offset: json!({ "files": self.ledger.taken, "last": last }),
             partitions: self.backlog.partitions(),
             fraction: Some(self.backlog.fraction(&self.ledger)),
+            is_cut: self.files_before_cut.is_some(),
             // A later run may find more files.
             finished: false,
         }

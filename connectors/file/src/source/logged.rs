@@ -95,6 +95,9 @@ pub(super) struct Plan {
     /// These apply before `files`.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub(super) notes: BTreeMap<String, Note>,
+    /// Whether only the bound on bytes ended it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(super) is_cut: bool,
 }
 
 impl Versioned for Plan {

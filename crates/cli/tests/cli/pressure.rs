@@ -20,6 +20,23 @@ fn a_backlog_is_caught_up_in_epochs_as_large_as_the_bound_on_bytes() {
 }
 
 #[test]
+fn the_default_bound_on_bytes_makes_no_row_late() {
+    let events = source("ts TIMESTAMP, pad STRING, WATERMARK FOR ts DELAY '1 second'", "order = 'name'");
+    let query = "SELECT count(*) AS n FROM events GROUP BY window(ts, '1 minute')";
+    let work = Work::new(&format!("{events} {SINK} INSERT INTO result {query};"));
+    // Three writers cover the same 50 minutes, in 150 MB.
+    let pad = "x".repeat(1 << 20);
+    let rows =
+        Vec::from_iter((0..50).map(|at| format!("{{\"ts\":\"2025-01-01T00:{at:02}:00Z\",\"pad\":\"{pad}\"}}\n")));
+    for writer in 0..3 {
+        work.write(&format!("in/{writer}"), rows.concat());
+    }
+    work.run(CATCH_UP).ok();
+    assert_eq!(work.figures("/numInputRows"), [100, 50]);
+    assert_eq!(work.rows("out"), vec!["3"; 48]);
+}
+
+#[test]
 fn a_sink_that_stalls_holds_the_source_back() {
     let work = Work::copying("max_rows_per_epoch = 1");
     work.edit_job("'file', path = 'out'", "'console'");
