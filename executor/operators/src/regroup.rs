@@ -106,7 +106,14 @@ impl Regroup {
         batch(&self.site.output, [keys, accumulators.values()?].concat(), lengths.len())
     }
 
-    fn apply(&self, chunks: &[Chunk], table: &mut Table, has_yielded: bool, out: Output<'_>) -> Result<()> {
+    fn apply(
+        &self,
+        chunks: &[Chunk],
+        table: &mut Table,
+        has_yielded: bool,
+        tick: &Tick,
+        out: Output<'_>,
+    ) -> Result<()> {
         let schema = &self.site.inputs[0];
         let new = rows_of(schema, chunks)?;
         let keys = &new.columns()[..self.site.keys];
@@ -126,10 +133,31 @@ impl Regroup {
                 emit_weighted(&net.rows, |row| net.after[row], out)?;
             }
         }
-        let counted = [rows.rows.columns(), &[numbers(rows.after.clone())]].concat();
+        let mut counted = [rows.rows.columns(), &[numbers(rows.after.clone())]].concat();
+        counted.extend(tick.idle_expiries(self.plan.release, rows.after.len()));
         let counted = batch(&table.spec().schema, counted, rows.after.len())?;
+        // Under a time to live all rows of a key are written together, so that they are forgotten together.
+        let is_written = |row: usize| rows.has_changed(row) || matches!(self.plan.release, Release::Idle(_));
         table.delete(keep(&counted, |row| rows.has_changed(row) && rows.after[row] == 0)?.columns())?;
-        Ok(table.put(keep(&counted, |row| rows.has_changed(row) && rows.after[row] > 0)?.columns().to_vec())?)
+        Ok(table.put(keep(&counted, |row| is_written(row) && rows.after[row] > 0)?.columns().to_vec())?)
+    }
+
+    /// Frees the keys that are due. A closed key's result is yielded if it was waiting, and a forgotten one's retracted.
+    fn free(&self, table: &mut Table, tick: &Tick, out: Output<'_>) -> Result<()> {
+        let is_forgotten = matches!(self.plan.release, Release::Idle(_));
+        // A key's rows may come in several batches, so all are gathered first.
+        let mut freed = Vec::new();
+        while let Some(time) = tick.frees(self.plan.release)
+            && let Some(rows) = expire(table, time)?
+        {
+            freed.extend((is_forgotten || self.plan.emit == Emit::Final).then_some(rows));
+        }
+        if freed.is_empty() {
+            return Ok(());
+        }
+        let freed = concat(&table.spec().schema, &freed)?;
+        let rows = batch(&self.site.inputs[0], freed.columns().to_vec(), freed.num_rows())?;
+        emit(&self.evaluate(&rows, numbers_in(&freed, self.width()))?.0, is_forgotten, out)
     }
 }
 
@@ -137,7 +165,11 @@ impl Operator for Regroup {
     fn tables(&self) -> Vec<TableSpec> {
         let (keys, rest) = self.site.inputs[0].fields().split_at(self.site.keys);
         let layout = Layout::default().like("key", keys).like("column", rest).with("count", DataType::Int64);
-        let expiry = matches!(self.plan.release, Release::Watermark { .. }).then(|| keys.len() - 1);
+        let (expiry, layout) = match self.plan.release {
+            Release::Never => (None, layout),
+            Release::Watermark { .. } => (Some(keys.len() - 1), layout),
+            Release::Idle(_) => (Some(layout.len()), layout.with("expiry", DataType::Int64)),
+        };
         let mut tables = vec![self.site.table("", layout.finish()).with_id(rest.len()).expiring_by(expiry)];
         // A query without keys has a row even when it has no input, so the rows cannot show whether that was yielded.
         tables
@@ -155,21 +187,12 @@ impl Operator for Regroup {
             task.tables[1].put(vec![constant_key()])?;
         }
         let table = &mut task.tables[0];
+        if matches!(self.plan.release, Release::Idle(_)) {
+            self.free(table, &task.tick, out)?;
+        }
         if is_starting || !task.inputs[0].is_empty() {
-            self.apply(&task.inputs[0], table, !is_starting, out)?;
+            self.apply(&task.inputs[0], table, !is_starting, &task.tick, out)?;
         }
-        // A key's rows may come in several batches, so all are gathered first.
-        let mut closed = Vec::new();
-        while let Some(watermark) = task.tick.frees(self.plan.release)
-            && let Some(rows) = expire(table, watermark)?
-        {
-            closed.extend((self.plan.emit == Emit::Final).then_some(rows));
-        }
-        if !closed.is_empty() {
-            let closed = concat(&table.spec().schema, &closed)?;
-            let rows = batch(&self.site.inputs[0], closed.columns().to_vec(), closed.num_rows())?;
-            emit(&self.evaluate(&rows, numbers_in(&closed, self.width()))?.0, false, out)?;
-        }
-        Ok(())
+        self.free(table, &task.tick, out)
     }
 }

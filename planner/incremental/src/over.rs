@@ -105,7 +105,7 @@ impl Planner<'_> {
         is_final: bool,
     ) -> Result<Stream> {
         let params = &functions[0].params;
-        let release = if keys.time.is_some() { self.release(keys.time.as_ref(), &input) } else { Release::Never };
+        let release = self.release(keys.time.as_ref(), &input);
         let (emit, flow) = if is_final {
             (Emit::Final, Flow::Append)
         } else {

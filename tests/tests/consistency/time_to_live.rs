@@ -48,6 +48,15 @@ fn a_changelog_deletes_a_group_that_is_forgotten() {
 }
 
 #[test]
+fn a_key_s_top_rows_are_forgotten_together() {
+    let query = "SELECT k, v FROM a QUALIFY row_number() OVER (PARTITION BY k ORDER BY v) <= 2";
+    let (written, kept) = play(Changelog, query, &[(0, &[X]), (9, &[X]), (18, &[Y]), (19, &[Y])]);
+    let forgotten = json!([["x", 0, "-"], ["x", 1, "-"], ["y", 3, "+"]]);
+    assert_eq!(json!(written), json!([[["x", 0, "+"]], [["x", 1, "+"]], [["y", 2, "+"]], forgotten]));
+    assert_eq!(kept, 2);
+}
+
+#[test]
 fn distinct_values_are_forgotten_with_their_group_and_no_sooner() {
     let query = "SELECT count(DISTINCT k) FROM a GROUP BY v < 9";
     let (written, _) = play(Update, query, &[(0, &[X]), (8, &[Y]), (16, &[X]), (30, &[X])]);
