@@ -27,6 +27,13 @@ struct Timing {
 }
 
 impl Timing {
+    /// Frees nothing, and still drops the rows that are late by an event time among their columns, as Spark does.
+    fn unbounded(inputs: &[Stream; 2]) -> Self {
+        let time =
+            |input: &Stream| input.columns.iter().position(|facts| facts.time.is_some()).map(|at| input.column(at));
+        Self { times: inputs.each_ref().map(|input| time(input).unwrap_or_else(no_time)), ahead: [None; 2], band: None }
+    }
+
     /// The bound that frees the most state.
     fn find(inputs: &[Stream; 2], keys: &[Vec<Expr>; 2], test: Option<Expr>) -> Option<Self> {
         let equal = keys[0].iter().zip(&keys[1]).filter(|(a, b)| inputs[0].facts(a).shape == inputs[1].facts(b).shape);
@@ -78,7 +85,11 @@ impl Planner<'_> {
         }
         let equalities = join.on.iter().filter(|_| join.null_equality == NullEquality::NullEqualsNothing);
         let implied = equalities.map(|(a, b)| a.clone().eq(b.clone())).chain(join.filter.clone()).reduce(Expr::and);
-        let timing = Timing::find(&inputs, &keys, implied);
+        let is_as_in_spark = kind == JoinKind::Inner
+            && matches!(self.mode(), OutputMode::Append | OutputMode::Update)
+            && inputs.iter().all(|input| input.flow.retraction().is_none());
+        let timing =
+            Timing::find(&inputs, &keys, implied).or_else(|| is_as_in_spark.then(|| Timing::unbounded(&inputs)));
         let facts = [0, 1]
             .map(|side| timing.as_ref().map(|timing| inputs[side].facts(&timing.times[side])).unwrap_or_default());
         let lag = inputs[0].lag.max(inputs[1].lag);

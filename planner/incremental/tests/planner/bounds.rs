@@ -27,3 +27,14 @@ fn a_comparison_that_mixes_units_or_values_bounds_nothing() {
         assert_eq!(plan.warnings().len(), 2, "{condition}");
     }
 }
+
+#[test]
+fn a_join_without_a_bound_drops_late_rows_only_where_spark_would() {
+    let drops = |mode, columns| {
+        let plan = plan(mode, &format!("SELECT {columns} FROM a JOIN b USING (k)"));
+        let Operation::Join(join) = &plan.stateful()[0].1.operation else { panic!("{plan}") };
+        join.sides.map(|side| side.late_lag.is_some())
+    };
+    assert_eq!(drops(OutputMode::Append, "a.ts, b.v"), [true, false]);
+    assert_eq!(drops(OutputMode::Changelog, "a.ts, b.v"), [false, false]);
+}
