@@ -83,8 +83,10 @@ def age(binary: str, work: Path) -> None:
     (work / "rows.json").write_text(rows)
     for epoch in range(10_100):
         os.link(work / "rows.json", folder / f"{epoch:06}.json")
-    epochs = run(binary, folder, "update", TOTALS, "json")[1]
-    compare("epoch 10,000 against epoch 100", median_ms(epochs[:200]), median_ms(epochs[9_900:]), "ms")
+    # Two hundred epochs pass in a moment, so one run would mostly measure what else the machine did then.
+    runs = [run(binary, folder, "update", TOTALS, "json")[1] for _ in range(5)]
+    early, late = ([epoch for epochs in runs for epoch in epochs[start : start + 200]] for start in (0, 9_900))
+    compare("epoch 10,000 against epoch 100", median_ms(early), median_ms(late), "ms")
 
 
 def skew(binary: str, work: Path) -> None:
