@@ -86,10 +86,10 @@ impl UserDefinedLogicalNodeCore for CustomNode {
 
 impl Planner<'_> {
     pub(crate) fn custom(&mut self, node: &CustomNode) -> Result<Stream> {
-        let (name, input) = (&node.name, self.input(&node.inputs[0])?);
+        let (name, input) = (&node.name, self.final_input(&node.inputs[0])?);
         if input.flow.retraction().is_some() {
             return refuse(format!(
-                "the function `{name}` needs rows that are final, and its input takes rows back. Use append mode"
+                "the function `{name}` needs rows that are final, and its input takes rows back. Let a watermark close them first"
             ));
         }
         let time = input.columns.get(node.keys).and_then(|facts| facts.time.clone()).filter(|_| node.has_time);

@@ -54,7 +54,7 @@ impl Planner<'_> {
     }
 
     pub(crate) fn dedup_within_watermark(&mut self, node: &DedupWithinWatermark) -> Result<Stream> {
-        let input = self.input(&node.input)?;
+        let input = self.final_input(&node.input)?;
         let mut times = input.columns.iter().enumerate().filter(|(_, facts)| facts.shape == Shape::Plain);
         let Some((column, delay)) = times.find_map(|(column, facts)| Some((column, facts.time.as_ref()?.delay))) else {
             return refuse(

@@ -52,7 +52,13 @@ pub struct Request<'a> {
 
 /// Plans how to keep a query's answer current, or says why that cannot be done in the mode asked for.
 pub fn plan(request: &Request<'_>) -> Result<Plan> {
-    let mut planner = Planner { request, sources: BTreeMap::new(), tables: Vec::new(), lateness: BTreeMap::new() };
+    let mut planner = Planner {
+        request,
+        mode: request.mode,
+        sources: BTreeMap::new(),
+        tables: Vec::new(),
+        lateness: BTreeMap::new(),
+    };
     if !planner.is_stream(request.query) {
         return refuse("the query reads no source, so its answer never changes. Run it with `rillway batch`");
     }
@@ -82,6 +88,8 @@ pub(crate) struct Want {
 
 pub(crate) struct Planner<'a> {
     pub(crate) request: &'a Request<'a>,
+    /// The request's, except below a node that needs final rows.
+    mode: OutputMode,
     pub(crate) sources: BTreeMap<String, SourceUse>,
     pub(crate) tables: Vec<LogicalPlan>,
     lateness: BTreeMap<String, Lateness>,
@@ -148,7 +156,7 @@ pub(crate) fn kept(what: impl Into<String>, release: Release, watermark: &str) -
 
 impl Planner<'_> {
     pub(crate) fn mode(&self) -> OutputMode {
-        self.request.mode
+        self.mode
     }
 
     pub(crate) fn stream(&mut self, plan: &LogicalPlan, want: Want) -> Result<Stream> {
@@ -180,6 +188,27 @@ impl Planner<'_> {
     /// Plans the input of a stateful node.
     pub(crate) fn input(&mut self, plan: &LogicalPlan) -> Result<Stream> {
         self.stream(plan, Want::default())
+    }
+
+    /// Plans the input of a node that cannot take rows back. If it would have retractions, it is planned as in append
+    /// mode, where rows wait for the watermark instead. Without a watermark it still has them.
+    pub(crate) fn final_input(&mut self, plan: &LogicalPlan) -> Result<Stream> {
+        let (tables, lateness) = (self.tables.len(), self.lateness.clone());
+        let stream = self.input(plan)?;
+        if stream.flow.retraction().is_none() || self.mode == OutputMode::Append {
+            return Ok(stream);
+        }
+        self.tables.truncate(tables);
+        self.lateness = lateness;
+        let mode = std::mem::replace(&mut self.mode, OutputMode::Append);
+        let stream = self.input(plan);
+        self.mode = mode;
+        let mut stream = stream?;
+        stream.node = Node {
+            label: Some("wait until rows are final".to_owned()),
+            ..converted(stream.node.clone(), stream.node.schema)
+        };
+        Ok(stream)
     }
 
     pub(crate) fn reads(&self, plan: &LogicalPlan, test: impl Fn(Input) -> bool) -> bool {

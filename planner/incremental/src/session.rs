@@ -14,10 +14,10 @@ use crate::window_parts::{between, end_of, start_of};
 
 impl Planner<'_> {
     pub(crate) fn session(&mut self, node: &SessionAggregate, want: Want) -> Result<Stream> {
-        let input = self.input(&node.input)?;
+        let input = self.final_input(&node.input)?;
         if input.flow.retraction().is_some() {
             return refuse(
-                "a session window needs rows that are final, and its input takes rows back. Use append mode",
+                "a session window needs rows that are final, and its input takes rows back. Let a watermark close them first",
             );
         }
         let mut facts: Vec<_> = node.group_expr.iter().map(|key| Facts { time: None, ..input.facts(key) }).collect();

@@ -18,7 +18,7 @@ impl Planner<'_> {
                 "FOR SYSTEM_TIME AS OF joins a source with a source. A static table has only one version: leave it out",
             );
         }
-        let inputs = [self.input(&join.left)?, self.input(&join.right)?];
+        let inputs = [self.final_input(&join.left)?, self.input(&join.right)?];
         let (Some(time), Flow::Append) = (inputs[0].facts(&join.time).time, &inputs[0].flow) else {
             return refuse("FOR SYSTEM_TIME AS OF needs rows that are final, and their column that has the watermark");
         };

@@ -127,6 +127,9 @@ impl<'a> Judge<'a> {
         }
         self.tally.commits += 1;
         let (mode, mut shown) = (self.query.mode, self.query.result.shown);
+        if self.plan.contains("wait until rows are final") {
+            shown = Shown::Unstated;
+        }
         if *is_drained {
             let mut input = world.everything();
             input.retain(|path, _| self.query.sources.iter().any(|name| path.starts_with(&format!("in/{name}/"))));

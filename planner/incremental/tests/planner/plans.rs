@@ -122,3 +122,14 @@ fn complete_mode_reads_the_clock_over_the_whole_result() {
     let plan = plan(Complete, &format!("SELECT k, n, now() AS at FROM {counts}"));
     assert!(matches!(plan.stateful().last().unwrap().1.operation, rillway_planner::operation::Operation::Materialize));
 }
+
+#[test]
+fn windows_wait_for_the_watermark_in_any_mode_when_sessions_follow() {
+    let windows = "SELECT k, window_time(window) AS t FROM a GROUP BY k, window(ts, '1 minute')";
+    let sessions = format!("SELECT k, count(*) AS n FROM ({windows}) GROUP BY k, session_window(t, '5 minutes')");
+    for mode in [Complete, Changelog] {
+        let plan = plan(mode, &sessions);
+        assert!(matches!(&plan.stateful()[0].1.operation, Operation::Aggregate(first) if first.emit == Emit::Final));
+        assert!(plan.to_string().contains("wait until rows are final"), "{plan}");
+    }
+}
