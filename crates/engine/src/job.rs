@@ -31,8 +31,7 @@ impl Job {
     pub(crate) fn new(mut queries: Vec<Query>) -> Result<Self> {
         let sinks: Vec<_> = queries.iter().map(|query| query.name.clone()).collect();
         for query in queries.iter_mut().filter(|query| sinks.iter().filter(|sink| **sink == query.name).count() > 1) {
-            let mut sources: Vec<_> =
-                Relation::all_in(&query.logical).into_iter().filter(|it| !it.is_table).map(|it| it.name).collect();
+            let mut sources: Vec<_> = Relation::sources_in(&query.logical).into_iter().map(|it| it.name).collect();
             sources.sort();
             query.name = [vec![query.name.clone()], sources].concat().join("+");
             if query.sink.mode == OutputMode::Complete {
@@ -63,7 +62,7 @@ impl Job {
 pub(crate) async fn start(queries: &[Query], options: &RunOptions) -> Result<Vec<QueryHandle>> {
     let mut built = Vec::new();
     for query in queries {
-        built.push(query.build(options).await?);
+        built.push(query.build(&query.plan()?, options).await?);
     }
     if let Some(folder) = &options.checkpoint {
         checkpoint::check_owner(folder, queries).await?;

@@ -12,6 +12,7 @@ use rillway_microbatch::{MicroBatch, Setup, SourceSetup, dead_letter_schema};
 use rillway_planner::{Plan, Request};
 use rillway_state::KeyGroup;
 use rillway_storage::Folder;
+use rillway_time::duration_micros;
 use tokio::sync::watch;
 
 use crate::relation::Relation;
@@ -82,14 +83,10 @@ impl Query {
     /// The incremental plan as text: what is kept in state, and what frees it. It refuses whatever a start would,
     /// short of reading the checkpoint.
     pub async fn explain(&self) -> Result<String> {
-        let (query, _) = self.build(&RunOptions::default()).await?;
-        Ok(format!(
-            "{}: write {} in {} mode\n{}",
-            self.name,
-            query.sinks[&query.sink].describe(),
-            self.sink.mode,
-            self.plan()?
-        ))
+        let plan = self.plan()?;
+        let (query, _) = self.build(&plan, &RunOptions::default()).await?;
+        let sink = query.sinks[&query.sink].describe();
+        Ok(format!("{}: write {sink} in {} mode\n{plan}", self.name, self.sink.mode))
     }
 
     /// Starts the query by itself.
@@ -97,28 +94,23 @@ impl Query {
         Ok(crate::job::start(std::slice::from_ref(self), options).await?.remove(0))
     }
 
-    fn sources(&self) -> Vec<Relation> {
-        Relation::all_in(&self.logical).into_iter().filter(|relation| !relation.is_table).collect()
-    }
-
-    fn plan(&self) -> Result<Plan> {
+    pub(crate) fn plan(&self) -> Result<Plan> {
         let catalog = &self.session.catalog;
         let whole = |source: &Relation| {
             let all = catalog.plan_sql(&format!("SELECT * FROM `{}`", source.name.replace('`', "``")))?;
             Ok((source.name.clone(), catalog.optimize(all)?))
         };
-        let late_rows =
-            self.sources().iter().filter(|source| source.late_rows.is_some()).map(whole).collect::<Result<Vec<_>>>()?;
+        let late_rows = Relation::sources_in(&self.logical)
+            .iter()
+            .filter(|source| source.late_rows.is_some())
+            .map(whole)
+            .collect::<Result<Vec<_>>>()?;
         let request = Request {
             query: &catalog.optimize(self.logical.clone()).map_err(|error| Error::from(error).at(&self.place))?,
             mode: self.sink.mode,
             session: catalog.state(),
             inputs: &Relation::input,
-            time_to_live: self
-                .session
-                .settings
-                .time_to_live
-                .map(|ttl| i64::try_from(ttl.as_micros()).unwrap_or(i64::MAX)),
+            time_to_live: self.session.settings.time_to_live.map(duration_micros),
             late_rows: &late_rows,
         };
         crate::change_metadata::check(request.query).map_err(|error| error.at(&self.place))?;
@@ -144,14 +136,15 @@ impl Query {
     /// Everything that the driver needs, and the channel of its latest report. Nothing outside the process changes.
     pub(crate) async fn build(
         &self,
+        plan: &Plan,
         options: &RunOptions,
     ) -> Result<(rillway_driver::Query, watch::Receiver<Option<Progress>>)> {
         if !(1..=KeyGroup::COUNT).contains(&options.partitions) {
             return Err(Error::Refused(format!("the number of partitions must be from 1 to {}", KeyGroup::COUNT)));
         }
-        let (plan, catalog) = (self.plan()?, &self.session.catalog);
+        let catalog = &self.session.catalog;
         let (mut sources, mut setups, mut side_sinks) = (BTreeMap::new(), BTreeMap::new(), Vec::new());
-        for relation in self.sources() {
+        for relation in Relation::sources_in(&self.logical) {
             let Relation { name, source, on_error, dead_letter, late_rows, max_rows, max_bytes, .. } = relation;
             let Some(used) = plan.sources.get(&name) else { continue };
             if let (None, Some(option)) = (used.delay, relation.needs_watermark) {
@@ -181,7 +174,7 @@ impl Query {
             backend: Arc::clone(&self.session.settings.backend),
             partitions: options.partitions,
         };
-        let executor = MicroBatch::new(&plan, setup).map_err(|error| Error::refused(error).at(&self.place))?;
+        let executor = MicroBatch::new(plan, setup).map_err(|error| Error::refused(error).at(&self.place))?;
         let ((latest, receiver), listener) = (watch::channel(None), options.listener.clone());
         let query = rillway_driver::Query {
             name: self.name.clone(),

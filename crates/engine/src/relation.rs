@@ -109,6 +109,11 @@ impl Relation {
         found
     }
 
+    /// Those of them that are sources, not static tables.
+    pub(crate) fn sources_in(plan: &LogicalPlan) -> Vec<Self> {
+        Self::all_in(plan).into_iter().filter(|relation| !relation.is_table).collect()
+    }
+
     pub(crate) fn input(scan: &TableScan) -> Input {
         match Self::of(scan) {
             Some(relation) if relation.refresh_interval.is_some() => Input::RefreshingTable,

@@ -47,6 +47,11 @@ pub fn format_duration(micros: i64) -> String {
     format!("{count} {unit}{}", if count.unsigned_abs() == 1 { "" } else { "s" })
 }
 
+/// A duration in microseconds. One too long for that is the longest there is.
+pub fn duration_micros(duration: std::time::Duration) -> i64 {
+    i64::try_from(duration.as_micros()).unwrap_or(i64::MAX)
+}
+
 fn unit_micros(unit: &str) -> Result<i64, &'static str> {
     Ok(match unit {
         "us" | "microsecond" | "microseconds" => 1,

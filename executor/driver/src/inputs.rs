@@ -5,9 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use futures::future::select_all;
 use rillway_connector::{Budget, Cursor, Epoch, EventTime, Range, Status};
 use rillway_log::{History, Snapshot};
+use rillway_time::duration_micros;
 
 use crate::progress::{SourceProgress, instant};
-use crate::watermark::{Observation, Watermarks, micros};
+use crate::watermark::{Observation, Watermarks};
 use crate::{QuerySource, Reading, Result};
 
 /// The fewest log entries between two snapshots of the positions.
@@ -101,8 +102,7 @@ impl Inputs {
     ) -> Result<Ranges> {
         let mut ranges = Ranges::new();
         for (name, input) in &mut self.inputs {
-            let drift = input.binding.watermark.and_then(|options| options.max_drift).map(micros);
-            if drift.zip(watermarks).is_some_and(|(drift, marks)| marks.of(name).minus(drift) > marks.query) {
+            if watermarks.is_some_and(|marks| input.is_paused(name, marks)) {
                 // What waits behind a pause is a backlog, so the source must not be taken for idle.
                 input.status.partitions.iter_mut().for_each(|partition| partition.has_backlog = true);
                 continue;
@@ -122,14 +122,10 @@ impl Inputs {
 
     /// Waits until a source that is not paused may have more.
     pub(crate) async fn ready(&mut self, watermarks: &Watermarks) {
-        let is_awaited = |name: &str, input: &Input| {
-            let drift = input.binding.watermark.and_then(|options| options.max_drift).map(micros);
-            !input.status.finished && drift.is_none_or(|drift| watermarks.of(name).minus(drift) <= watermarks.query)
-        };
         let waits = self
             .inputs
             .iter_mut()
-            .filter(|(name, input)| is_awaited(name, input))
+            .filter(|(name, input)| !input.status.finished && !input.is_paused(name, watermarks))
             .map(|(_, input)| input.cursor.ready());
         let waits: Vec<_> = waits.collect();
         if !waits.is_empty() {
@@ -148,10 +144,7 @@ impl Inputs {
 
     /// Whether no source will have more, apart from those that wait for one that has finished.
     pub(crate) fn are_finished(&self, watermarks: &Watermarks) -> bool {
-        self.inputs.iter().all(|(name, input)| {
-            let drift = input.binding.watermark.and_then(|options| options.max_drift).map(micros);
-            input.status.finished || drift.is_some_and(|drift| watermarks.of(name).minus(drift) > watermarks.query)
-        })
+        self.inputs.iter().all(|(name, input)| input.status.finished || input.is_paused(name, watermarks))
     }
 
     pub(crate) fn have_idle_timeouts(&self) -> bool {
@@ -172,8 +165,9 @@ impl Inputs {
     }
 
     pub(crate) fn horizons(&self, now: EventTime) -> BTreeMap<String, EventTime> {
-        let horizon =
-            |input: &Input| Some(EventTime(now.0.saturating_add(micros(input.binding.watermark?.max_future?))));
+        let horizon = |input: &Input| {
+            Some(EventTime(now.0.saturating_add(duration_micros(input.binding.watermark?.max_future?))))
+        };
         self.inputs.iter().filter_map(|(name, input)| Some((name.clone(), horizon(input)?))).collect()
     }
 
@@ -226,6 +220,12 @@ impl Inputs {
 }
 
 impl Input {
+    /// Whether it is more than its `max_drift` ahead of the query's watermark.
+    fn is_paused(&self, name: &str, watermarks: &Watermarks) -> bool {
+        let drift = self.binding.watermark.and_then(|options| options.max_drift);
+        drift.is_some_and(|drift| watermarks.of(name).minus(duration_micros(drift)) > watermarks.query)
+    }
+
     fn has_idle_timeout(&self) -> bool {
         self.binding.watermark.is_some_and(|options| options.idle_timeout.is_some())
     }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use rillway_connector::{EventTime, Status};
+use rillway_time::duration_micros;
 use serde::{Deserialize, Serialize};
 
 use crate::Reading;
@@ -26,10 +27,6 @@ pub struct WatermarkOptions {
     pub max_future: Option<Duration>,
     /// How far it may run ahead of the slowest source's before this source is paused.
     pub max_drift: Option<Duration>,
-}
-
-pub(crate) fn micros(duration: Duration) -> i64 {
-    i64::try_from(duration.as_micros()).unwrap_or(i64::MAX)
 }
 
 /// The query's watermark and what it follows from. It is part of every commit.
@@ -143,7 +140,7 @@ impl SourceMark {
         }
         self.has_caught_up |= status.is_some_and(|status| !status.has_backlog());
 
-        let timeout = options.idle_timeout.filter(|_| status.is_some()).map(micros);
+        let timeout = options.idle_timeout.filter(|_| status.is_some()).map(duration_micros);
         let is_idle = |mark: &PartitionMark| {
             mark.active_at < *surveyed_at && timeout.is_some_and(|timeout| mark.active_at <= surveyed_at.minus(timeout))
         };

@@ -116,6 +116,11 @@ pub(crate) fn is_due(times: &TimestampMicrosecondArray, row: usize, watermark: i
     times.value(row) <= watermark && times.is_valid(row)
 }
 
+/// One row of the key that the planner gives a node which has none.
+pub(crate) fn constant_key() -> ArrayRef {
+    Arc::new(BooleanArray::from(vec![true]))
+}
+
 pub(crate) fn numbers(values: impl Into<Int64Array>) -> ArrayRef {
     Arc::new(values.into())
 }

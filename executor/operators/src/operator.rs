@@ -63,8 +63,10 @@ pub trait Operator: Send + Sync {
     /// The tables that each partition needs.
     fn tables(&self) -> Vec<TableSpec>;
 
-    /// Starts the work on `input` that comes before the shuffle.
-    fn collector(&self, input: usize, tick: &Tick) -> Result<Box<dyn Collector + '_>>;
+    /// Starts the work on `input` that comes before the shuffle. By default every row passes as it is.
+    fn collector(&self, _input: usize, _tick: &Tick) -> Result<Box<dyn Collector + '_>> {
+        Ok(Box::new(OnTime::default()))
+    }
 
     /// Runs one partition through one epoch. It is called in every epoch, with or without rows.
     fn process(&self, task: Task<'_>, out: Output<'_>) -> Result<()>;

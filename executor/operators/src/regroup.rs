@@ -2,16 +2,16 @@
 //!
 //! This serves whatever cannot be updated from a summary: extremes under retractions, top N, and window functions.
 
-use std::sync::Arc;
-
-use arrow::array::{ArrayRef, BooleanArray, RecordBatch};
+use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::DataType;
 use datafusion::physical_expr::window::WindowExpr;
 use rillway_planner::operation::{self as plan, Emit, GroupFunction, Release};
 use rillway_state::{Table, TableSpec};
 
 use crate::accumulators::Calls;
-use crate::chunk::{Layout, batch, concat, conform, emit, keep, numbers, numbers_in, rows_of, take, take_columns};
+use crate::chunk::{
+    Layout, batch, concat, conform, constant_key, emit, keep, numbers, numbers_in, rows_of, take, take_columns,
+};
 use crate::expiry::expire;
 use crate::key_index::{Buckets, KeyIndex};
 use crate::multiset::{Multiset, emit_weighted, total_order};
@@ -31,10 +31,6 @@ pub(crate) fn evaluate_runs(function: &dyn WindowExpr, rows: &RecordBatch, lengt
         start += length;
     }
     Ok(arrow::compute::concat(&Vec::from_iter(values.iter().map(AsRef::as_ref)))?)
-}
-
-fn constant_key() -> ArrayRef {
-    Arc::new(BooleanArray::from(vec![true]))
 }
 
 impl Regroup {

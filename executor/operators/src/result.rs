@@ -2,16 +2,16 @@
 
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, BooleanArray, RecordBatch, StringArray};
+use arrow::array::{RecordBatch, StringArray};
 use arrow::compute::lexsort_to_indices;
 use arrow::datatypes::DataType;
 use datafusion::physical_expr::PhysicalSortExpr;
 use rillway_planner::operation::Slice;
 use rillway_state::TableSpec;
 
-use crate::chunk::{Layout, batch, emit, keep, numbers, numbers_in, rows_of, take};
+use crate::chunk::{Layout, batch, constant_key, emit, keep, numbers, numbers_in, rows_of, take};
 use crate::multiset::{Multiset, emit_weighted};
-use crate::operator::{OnTime, Site};
+use crate::operator::Site;
 use crate::{Chunk, Collector, Operator, Output, Result, Task, Tick};
 
 fn without_key(site: &Site, rows: &RecordBatch) -> Result<RecordBatch> {
@@ -47,7 +47,7 @@ impl Operator for Limit {
         if task.inputs[0].is_empty() {
             return Ok(());
         }
-        let key: ArrayRef = Arc::new(BooleanArray::from(vec![true]));
+        let key = constant_key();
         let found = task.tables[0].get(std::slice::from_ref(&key))?;
         let mut seen = numbers_in(&found.rows, 1).first().map_or(0, |&rows| rows as usize);
         for chunk in &task.inputs[0] {
@@ -83,10 +83,6 @@ impl Operator for Materialize {
         vec![TableSpec::new(&self.0.name, row.with("count", DataType::Int64).finish(), width).routed_by(0)]
     }
 
-    fn collector(&self, _input: usize, _tick: &Tick) -> Result<Box<dyn Collector + '_>> {
-        Ok(Box::new(OnTime::default()))
-    }
-
     fn process(&self, task: Task<'_>, out: Output<'_>) -> Result<()> {
         let (table, width) = (&mut task.tables[0], self.0.inputs[0].fields().len());
         let Multiset { rows, after: mut counts, .. } = Multiset::net(&self.0.inputs[0], &task.inputs[0])?;
@@ -115,10 +111,6 @@ impl Operator for Sort {
         Vec::new()
     }
 
-    fn collector(&self, _input: usize, _tick: &Tick) -> Result<Box<dyn Collector + '_>> {
-        Ok(Box::new(OnTime::default()))
-    }
-
     fn process(&self, task: Task<'_>, out: Output<'_>) -> Result<()> {
         let mut rows = rows_of(&self.site.inputs[0], &task.inputs[0])?;
         if !self.order.is_empty() && rows.num_rows() > 0 {
@@ -137,10 +129,6 @@ pub(crate) struct Net(pub(crate) Site);
 impl Operator for Net {
     fn tables(&self) -> Vec<TableSpec> {
         Vec::new()
-    }
-
-    fn collector(&self, _input: usize, _tick: &Tick) -> Result<Box<dyn Collector + '_>> {
-        Ok(Box::new(OnTime::default()))
     }
 
     fn process(&self, task: Task<'_>, out: Output<'_>) -> Result<()> {

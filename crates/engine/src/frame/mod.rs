@@ -73,7 +73,7 @@ impl DataFrame {
                 "the watermark on `{column}` needs a TIMESTAMP column and a delay that is not negative"
             )));
         }
-        let sources: Vec<_> = Relation::all_in(&self.plan).into_iter().filter(|relation| !relation.is_table).collect();
+        let sources = Relation::sources_in(&self.plan);
         let source = Vec::from_iter(sources.iter().map(|source| source.name.as_str())).join(", ");
         self.plan = to_plan(Watermark { input: self.plan, time, delay_micros, source });
         // Late rows are kept as they are here, and found by their source's name.

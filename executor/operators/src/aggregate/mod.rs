@@ -4,15 +4,13 @@ mod groups;
 mod panes;
 mod reduce;
 
-use std::sync::Arc;
-
-use arrow::array::{ArrayRef, BooleanArray, RecordBatch};
+use arrow::array::RecordBatch;
 use rillway_planner::operation::{self as plan, Emit, Release};
 use rillway_state::{Table, TableSpec};
 
 pub(crate) use self::groups::Groups;
 use crate::accumulators::widened;
-use crate::chunk::{batch, concat, is_due, keep, numbers_in, rows_of, times};
+use crate::chunk::{batch, concat, constant_key, is_due, keep, numbers_in, rows_of, times};
 use crate::key_index::KeyIndex;
 use crate::operator::Site;
 use crate::{Collector, Operator, Output, Result, Task, Tick};
@@ -84,7 +82,7 @@ impl Operator for Aggregate {
         drop(task.inputs);
         // As in Spark, update mode yields the one row of a query without keys in every epoch.
         if self.plan.is_global && task.is_first && (table.store().rows() == 0 || self.plan.emit == Emit::Upsert) {
-            let key: ArrayRef = Arc::new(BooleanArray::from(vec![true]));
+            let key = constant_key();
             let seed = batch(&self.groups.partial, [vec![key], self.groups.calls.empty_state()?].concat(), 1)?;
             partials = concat(&self.groups.partial, [&seed, &partials])?;
         }

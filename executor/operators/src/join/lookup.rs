@@ -10,13 +10,14 @@ use futures::{Stream, StreamExt, stream};
 use rillway_connector::LookupTable;
 use rillway_planner::operation as plan;
 use rillway_state::TableSpec;
+use rillway_time::duration_micros;
 use tokio::runtime::Handle;
 
 use super::JoinTable;
 use crate::chunk::{batch, concat, keep, rows_of, take};
 use crate::key_index::{Buckets, KeyIndex, NO_GROUP, any_null};
-use crate::operator::{OnTime, Site};
-use crate::{Chunk, Collector, Error, Operator, Output, Pipeline, Result, StepContext, Task, Tick};
+use crate::operator::Site;
+use crate::{Chunk, Error, Operator, Output, Pipeline, Result, StepContext, Task, Tick};
 
 /// The longest wait between two attempts is the first one doubled this often.
 const MAX_DOUBLINGS: u32 = 8;
@@ -129,10 +130,7 @@ impl LookupJoin {
         let mut is_known: Vec<_> =
             (0..keys.num_rows()).map(|key| nulls.as_ref().is_some_and(|nulls| nulls.is_null(key))).collect();
         let mut cache = self.cache.lock().unwrap_or_else(PoisonError::into_inner);
-        cache.trim(
-            now.saturating_sub(i64::try_from(options.cache_ttl.as_micros()).unwrap_or(i64::MAX)),
-            options.cache_keys,
-        );
+        cache.trim(now.saturating_sub(duration_micros(options.cache_ttl)), options.cache_keys);
         if cache.answers.is_empty() {
             return Ok((is_known, Vec::new()));
         }
@@ -171,10 +169,6 @@ impl LookupJoin {
 impl Operator for LookupJoin {
     fn tables(&self) -> Vec<TableSpec> {
         Vec::new()
-    }
-
-    fn collector(&self, _input: usize, _tick: &Tick) -> Result<Box<dyn Collector + '_>> {
-        Ok(Box::new(OnTime::default()))
     }
 
     fn process(&self, task: Task<'_>, out: Output<'_>) -> Result<()> {

@@ -4,6 +4,7 @@ use std::marker::PhantomData;
 use std::time::Duration;
 
 use rillway_connector::EventTime;
+use rillway_time::duration_micros;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -49,7 +50,7 @@ impl<S> GroupState<S> {
 
     /// Asks for a call without rows if none come for `duration` of processing time.
     pub fn set_timeout_duration(&mut self, duration: Duration) {
-        let micros = i64::try_from(duration.as_micros()).unwrap_or(i64::MAX);
+        let micros = duration_micros(duration);
         self.timeout = Some((false, EventTime(self.now.0.saturating_add(micros))));
     }
 

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::marker::PhantomData;
 use std::time::Duration;
 
+use rillway_time::duration_micros;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -28,8 +29,7 @@ impl Variable {
     }
 
     fn store<T: Serialize + DeserializeOwned>(&self, state: &State<'_>, value: &T) -> UserResult<Option<Stored>> {
-        let expiry =
-            self.time_to_live.map(|ttl| state.now.0.saturating_add(i64::try_from(ttl.as_micros()).unwrap_or(i64::MAX)));
+        let expiry = self.time_to_live.map(|ttl| state.now.0.saturating_add(duration_micros(ttl)));
         Ok(Some(Stored { json: self.encode(value)?, expiry }))
     }
 

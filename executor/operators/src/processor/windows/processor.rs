@@ -4,6 +4,7 @@ use std::marker::PhantomData;
 use std::time::Duration;
 
 use rillway_connector::EventTime;
+use rillway_time::duration_micros;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -44,7 +45,7 @@ impl<Row: 'static> CustomWindows<Row> {
     /// Keeps a window of event time for late rows until the watermark is this far past its close.
     #[must_use]
     pub fn allowed_lateness(self, lateness: Duration) -> Self {
-        Self { lateness: i64::try_from(lateness.as_micros()).unwrap_or(i64::MAX), ..self }
+        Self { lateness: duration_micros(lateness), ..self }
     }
 
     /// The processor that calls `function` with the rows of each firing. A window without rows never fires.
