@@ -3,6 +3,7 @@
 mod bind;
 mod foreach;
 mod grouped;
+mod plan;
 mod reader;
 mod writer;
 
