@@ -17,6 +17,17 @@ pub(crate) enum Fault {
     Own(Error),
 }
 
+impl Fault {
+    /// `what` completes "cannot …".
+    pub(crate) fn into_error(self, what: &str) -> Error {
+        match self {
+            Self::Passing(cause) => Error::Interrupted(cause),
+            Self::Refused(cause) => Error::Failed(format!("cannot {what}: {cause}")),
+            Self::Own(error) => error,
+        }
+    }
+}
+
 impl From<Error> for Fault {
     fn from(error: Error) -> Self {
         Self::Own(error)
@@ -74,12 +85,9 @@ where
 {
     let mut attempts = retry.attempts(what);
     loop {
-        let cause = match attempt().await {
-            Ok(value) => return Ok(value),
-            Err(Fault::Passing(cause)) => cause,
-            Err(Fault::Refused(cause)) => return Err(Error::Failed(format!("cannot {what}: {cause}"))),
-            Err(Fault::Own(error)) => return Err(error),
-        };
-        attempts.failed(cause).await?;
+        match attempt().await.map_err(|fault| fault.into_error(what)) {
+            Err(Error::Interrupted(cause)) => attempts.failed(cause).await?,
+            result => return result,
+        }
     }
 }

@@ -21,6 +21,9 @@ pub enum Error {
     /// A batch could not be built.
     #[error(transparent)]
     Arrow(#[from] arrow::error::ArrowError),
+    /// The outside system is away or busy, so trying again may help.
+    #[error("{0}")]
+    Interrupted(String),
     /// The outside system failed, or no longer holds what was planned.
     #[error("{0}")]
     Failed(String),

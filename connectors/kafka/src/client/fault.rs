@@ -55,6 +55,11 @@ impl Fault {
         Self { text: if cure.is_empty() { reason.to_owned() } else { format!("{reason}. {cure}") }, lasts }
     }
 
+    /// `what` completes "cannot …".
+    pub(crate) fn into_error(self, what: &str) -> Error {
+        if self.lasts { Error::Failed(format!("cannot {what}: {self}")) } else { Error::Interrupted(self.text) }
+    }
+
     /// Names the thing at fault.
     pub(crate) fn about(self, thing: &str) -> Self {
         Self { text: format!("{thing}: {}", self.text), ..self }
@@ -80,13 +85,9 @@ where
 {
     let mut attempts = retry.attempts(what);
     loop {
-        let fault = match attempt().await {
-            Ok(value) => return Ok(value),
-            Err(fault) => fault,
-        };
-        if fault.lasts {
-            return Err(Error::Failed(format!("cannot {what}: {fault}")));
+        match attempt().await.map_err(|fault| fault.into_error(what)) {
+            Err(Error::Interrupted(cause)) => attempts.failed(cause).await?,
+            result => return result,
         }
-        attempts.failed(fault).await?;
     }
 }

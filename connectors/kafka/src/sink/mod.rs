@@ -3,10 +3,10 @@
 mod at_once;
 mod layout;
 mod ledger;
+mod open;
 mod outbox;
 mod outgoing;
 mod part;
-mod retrying;
 mod transactions;
 
 use std::sync::Arc;
@@ -18,7 +18,7 @@ use rillway_connector::{
 
 use self::at_once::Forwarder;
 use self::layout::Layout;
-use self::retrying::OpenKafka;
+use self::open::OpenKafka;
 use self::transactions::{Target, Transactions};
 use crate::client::{Cluster, Settings, check_topic_name, persist};
 
@@ -103,6 +103,6 @@ impl Sink for KafkaSink {
         let transactions = Arc::new(Transactions::new(Arc::clone(output), context.clone()));
         let staging = Staging::new(Target(Arc::clone(&transactions))).open(context).await?;
         let forwarder = Forwarder::new(Arc::clone(output))?;
-        Ok(Arc::new(OpenKafka { output: Arc::clone(output), staging, transactions, forwarder }))
+        Ok(Arc::new(OpenKafka { staging, transactions, forwarder }))
     }
 }

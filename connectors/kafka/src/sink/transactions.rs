@@ -13,7 +13,9 @@ use parking_lot::Mutex;
 use rdkafka::error::KafkaResult;
 use rdkafka::producer::Producer as _;
 use rillway_connector::versioned::Versioned;
-use rillway_connector::{BatchStream, CommitId, Deliver, Epoch, Error, Generation, Result, Retry, SinkContext};
+use rillway_connector::{
+    Attempts, BatchStream, CommitId, Deliver, Epoch, Error, Generation, Result, Retry, SinkContext,
+};
 use serde::{Deserialize, Serialize};
 use tokio::task::JoinHandle;
 
@@ -55,18 +57,12 @@ pub(super) struct Transactions {
     session: Mutex<Option<Session>>,
     /// The making of the first session. It can take the brokers seconds, so the query reads meanwhile.
     opening: Mutex<Option<JoinHandle<Result<Session>>>>,
-    /// Why the last delivery failed, if trying again may help.
-    setback: Mutex<Option<Fault>>,
 }
 
 impl Transactions {
     pub(super) fn new(output: Arc<Output>, context: SinkContext) -> Self {
         let id = format!("{}-{}-{}", output.id_prefix, context.query_id, output.name);
-        Self { output, context, id, session: Mutex::default(), opening: Mutex::default(), setback: Mutex::default() }
-    }
-
-    pub(super) fn take_setback(&self) -> Option<Fault> {
-        self.setback.lock().take()
+        Self { output, context, id, session: Mutex::default(), opening: Mutex::default() }
     }
 
     /// Whether the first session has been made or has failed, unless that has been settled.
@@ -223,11 +219,14 @@ impl Deliver for Target {
         self.0.settle().await?;
         let Some(first) = rows.try_next().await? else { return Ok(()) };
         let rows = stream::iter([Ok(first)]).chain(rows).boxed();
-        self.0.try_deliver(Note { commit, epoch }, rows).await.map_err(|fault| {
-            let error = Error::Failed(format!("cannot {}: {fault}", self.0.output.writing()));
-            *self.0.setback.lock() = Some(fault).filter(|fault| !fault.lasts);
-            error
-        })
+        self.0
+            .try_deliver(Note { commit, epoch }, rows)
+            .await
+            .map_err(|fault| fault.into_error(&self.0.output.writing()))
+    }
+
+    fn attempts(&self) -> Option<Attempts> {
+        Some(self.0.output.cluster.settings.retry.attempts(self.0.output.writing()))
     }
 
     fn takes_whole_commits(&self) -> bool {

@@ -6,8 +6,8 @@ use arrow::array::RecordBatch;
 use async_trait::async_trait;
 use futures::{StreamExt, TryStreamExt, future, stream};
 use rillway_connector::{
-    BatchStream, Commit, CommitId, Deliver, Epoch, Error, OpenSink, OutputMode, Result, Sink, SinkContext, Staged,
-    Staging, Writer,
+    Attempts, BatchStream, Commit, CommitId, Deliver, Epoch, Error, OpenSink, OutputMode, Result, Sink, SinkContext,
+    Staged, Staging, Writer,
 };
 use tokio::sync::Mutex;
 
@@ -15,7 +15,7 @@ use super::Settings;
 use super::forward::Forwarder;
 use super::ledger::Ledger;
 use super::target::Target;
-use crate::fault::{Attempt, Fault, persist};
+use crate::fault::Attempt;
 use crate::server::Session;
 
 pub(super) struct Transactions {
@@ -24,8 +24,6 @@ pub(super) struct Transactions {
     ledger: Ledger,
     /// Taken out for each transaction, and put back only after its end.
     session: Mutex<Option<Session>>,
-    /// Why the last delivery failed, which [`Staging`] has no way to pass on.
-    fault: parking_lot::Mutex<Option<Fault>>,
 }
 
 impl Transactions {
@@ -61,6 +59,10 @@ impl Deliver for Delivery {
         self.0.settings.table.to_string()
     }
 
+    fn attempts(&self) -> Option<Attempts> {
+        Some(self.0.settings.retry.attempts(self.0.settings.action()))
+    }
+
     fn takes_whole_commits(&self) -> bool {
         self.0.settings.mode != OutputMode::Complete
     }
@@ -72,14 +74,11 @@ impl Deliver for Delivery {
             return Ok(());
         }
         let rows = stream::iter(first).map(Ok).chain(rows).boxed();
-        self.0.write(Some((commit, epoch)), rows).await.map_err(|fault| {
-            *self.0.fault.lock() = Some(fault);
-            Error::Failed(format!("cannot {}", self.0.settings.action()))
-        })
+        self.0.write(Some((commit, epoch)), rows).await.map_err(|fault| fault.into_error(&self.0.settings.action()))
     }
 }
 
-/// Adds to [`Staging`] the check of rows before their commit, and the repetition of a delivery that an outage broke.
+/// Adds to [`Staging`] the check of rows before their commit, and rows at once.
 pub(super) struct Run {
     staging: Arc<dyn OpenSink>,
     transactions: Arc<Transactions>,
@@ -94,8 +93,7 @@ impl Run {
         session: Session,
         context: SinkContext,
     ) -> Result<Arc<dyn OpenSink>> {
-        let (session, fault) = (Mutex::new(Some(session)), parking_lot::Mutex::default());
-        let transactions = Arc::new(Transactions { settings, target, ledger, session, fault });
+        let transactions = Arc::new(Transactions { settings, target, ledger, session: Mutex::new(Some(session)) });
         let staging = Staging::new(Delivery(Arc::clone(&transactions))).open(context).await?;
         Ok(Arc::new(Self { staging, transactions, forwarder: OnceLock::new() }))
     }
@@ -108,11 +106,7 @@ impl OpenSink for Run {
     }
 
     async fn publish(&self, commit: &Commit) -> Result<()> {
-        let Transactions { settings, fault, .. } = &*self.transactions;
-        persist(settings.retry, &settings.action(), || async {
-            self.staging.publish(commit).await.map_err(|error| fault.lock().take().unwrap_or(Fault::Own(error)))
-        })
-        .await
+        self.staging.publish(commit).await
     }
 
     async fn abort(&self) -> Result<()> {

@@ -11,10 +11,10 @@ use futures::lock::Mutex;
 use futures::{StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 
-use self::segment::{SegmentWriter, Segments};
+use self::segment::{Segment, SegmentWriter, Segments};
 use crate::sink::cannot_forward;
 use crate::versioned::Versioned;
-use crate::{BatchStream, Commit, CommitId, Epoch, Error, OpenSink, Result, Sink, SinkContext, Writer};
+use crate::{Attempts, BatchStream, Commit, CommitId, Epoch, Error, OpenSink, Result, Sink, SinkContext, Writer};
 
 /// The file that says how far delivery has come. Without it, staged rows that were lost would pass for delivered.
 const RECEIPT: &str = "delivered.json";
@@ -36,6 +36,12 @@ pub trait Deliver: Send + Sync + 'static {
     /// An epoch comes again, with the same rows, only after a failure or a crash during or just after this call. An
     /// output that stores `(commit, epoch)` with the rows can recognise that, as the pair only rises.
     async fn deliver(&self, commit: CommitId, epoch: Epoch, rows: BatchStream) -> Result<()>;
+
+    /// Starts on the attempts at one delivery, if one that fails with [`Error::Interrupted`] is to be made again. Its
+    /// rows are then read anew, so none need be held.
+    fn attempts(&self) -> Option<Attempts> {
+        None
+    }
 
     /// Whether all epochs of a commit come in one delivery, in order, under the number of the last. That saves a
     /// transaction for each, but a key may then come more than once. It does not suit complete mode.
@@ -124,6 +130,20 @@ struct OpenStaging {
     receipt: Mutex<Option<Receipt>>,
 }
 
+impl OpenStaging {
+    async fn deliver(&self, Receipt { commit, epoch }: Receipt, segments: &[Segment]) -> Result<()> {
+        let mut attempts = self.target.attempts();
+        loop {
+            let folder = self.context.scratch.clone();
+            let rows = stream::iter(segments.to_owned()).then(move |segment| segment.read(folder.clone()));
+            match (self.target.deliver(commit, epoch, rows.try_flatten().boxed()).await, &mut attempts) {
+                (Err(Error::Interrupted(cause)), Some(attempts)) => attempts.failed(cause).await?,
+                (result, _) => return result,
+            }
+        }
+    }
+}
+
 #[async_trait]
 impl OpenSink for OpenStaging {
     async fn writer(&self, epoch: Epoch, task: usize) -> Result<Box<dyn Writer>> {
@@ -145,9 +165,7 @@ impl OpenSink for OpenStaging {
             let segments: Vec<_> = parts.iter().flat_map(Segments::each).collect();
             let receipt = Receipt { commit: commit.id, epoch: staged.epoch };
             if *last < Some(receipt) {
-                let folder = scratch.clone();
-                let rows = stream::iter(segments.clone()).then(move |segment| segment.read(folder.clone()));
-                self.target.deliver(commit.id, staged.epoch, rows.try_flatten().boxed()).await?;
+                self.deliver(receipt, &segments).await?;
                 scratch.put(RECEIPT, receipt.to_json().to_string().into()).await?;
                 *last = Some(receipt);
             }

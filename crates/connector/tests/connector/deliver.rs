@@ -116,3 +116,37 @@ async fn a_crash_repeats_at_most_the_epoch_being_delivered() {
         assert_eq!(names(&scratch).await, ["delivered.json"]);
     }
 }
+
+/// Fails its first deliveries, each after taking a batch.
+struct Failing(Mutex<Vec<Error>>, Recorder);
+
+#[async_trait]
+impl Deliver for Failing {
+    fn describe(&self) -> String {
+        "failing".into()
+    }
+
+    fn attempts(&self) -> Option<Attempts> {
+        Some(Retry::AT_START.attempts("write"))
+    }
+
+    async fn deliver(&self, commit: CommitId, epoch: Epoch, mut rows: BatchStream) -> Result<()> {
+        let error = self.0.lock().pop();
+        match error {
+            Some(error) => rows.try_next().await.and(Err(error)),
+            None => self.1.deliver(commit, epoch, rows).await,
+        }
+    }
+}
+
+#[tokio::test]
+async fn only_an_interrupted_delivery_is_made_again_and_with_all_its_rows() {
+    for (error, expected) in [(Error::Interrupted("away".into()), 2), (Error::Failed("refused".into()), 0)] {
+        let recorder = Recorder::default();
+        let sink = Staging::new(Failing(Mutex::new(vec![error]), recorder.clone()));
+        let sink = sink.open(context("q", 1, &Folder::memory())).await.unwrap();
+        let staged = stage(&*sink, 0, &[numbered(0..1), numbered(1..2)]).await.unwrap();
+        assert_eq!(sink.publish(&commit(0, [staged])).await.is_ok(), expected > 0);
+        assert_eq!(recorder.rows().len(), expected);
+    }
+}

@@ -1,4 +1,4 @@
-//! The sink in use, which publishes a commit again after an outage has cost it the transaction.
+//! The sink in use: staged rows, or rows at once.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,7 +7,6 @@ use arrow::array::RecordBatch;
 use async_trait::async_trait;
 use rillway_connector::{Commit, Epoch, OpenSink, Result, Writer};
 
-use super::Output;
 use super::at_once::Forwarder;
 use super::transactions::Transactions;
 
@@ -15,7 +14,6 @@ use super::transactions::Transactions;
 const OPENING_POLL: Duration = Duration::from_secs(1);
 
 pub(super) struct OpenKafka {
-    pub(super) output: Arc<Output>,
     pub(super) staging: Arc<dyn OpenSink>,
     pub(super) transactions: Arc<Transactions>,
     pub(super) forwarder: Forwarder,
@@ -34,13 +32,7 @@ impl OpenSink for OpenKafka {
     }
 
     async fn publish(&self, commit: &Commit) -> Result<()> {
-        let mut attempts = self.output.cluster.settings.retry.attempts(self.output.writing());
-        // A delivery reads its rows once, so only a new publish can send them again without holding them all.
-        while let Err(error) = self.staging.publish(commit).await {
-            let fault = self.transactions.take_setback().ok_or(error)?;
-            attempts.failed(fault).await?;
-        }
-        Ok(())
+        self.staging.publish(commit).await
     }
 
     async fn abort(&self) -> Result<()> {
