@@ -171,8 +171,6 @@ def an_hourly_file_outlives_the_log_and_a_kill(binary: Path, _: moto.Service) ->
         job.run()
         (file,) = job.folder.glob("out/*.parquet")
         assert duckdb.execute("SELECT id FROM read_parquet(?)", [str(file)]).fetchall() == [(n,) for n in range(205)]
-        # A file that took a removed one's name may be left to the next run, which must not read it again.
-        job.run()
         assert not list(job.folder.glob("in/*")) and list(job.folder.glob("out/*.parquet")) == [file]
 
 

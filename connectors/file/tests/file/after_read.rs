@@ -181,3 +181,18 @@ async fn options_that_would_lose_or_repeat_rows_are_refused() {
     }
     fails(source(&dir.folder(), &[], &[("after_read", "delete"), ("format", "avro")]).await, &["Declare them"]);
 }
+
+#[tokio::test]
+async fn without_a_quiet_time_a_file_just_written_goes_at_once() {
+    let dir = Dir::new();
+    dir.folder().put("in/a.json", json(0..3).into()).await.unwrap();
+    let source = reading(&dir, &[DELETE[0], ("quiet_time", "0 seconds"), ("settle_time", "")]).await;
+    let mut cursor = source.open(None).await.unwrap();
+    cursor.freeze().await.unwrap();
+    let range = next(&mut *cursor, 3).await;
+    cursor.discard(&range).await.unwrap();
+    assert!(names(&dir.folder()).await.is_empty());
+
+    let refused = crate::fixture::source(&dir.folder(), &columns(), &[("settle_time", "2 hours")]).await;
+    assert!(refused.err().unwrap().to_string().contains("`quiet_time` is shorter than `settle_time`"));
+}
