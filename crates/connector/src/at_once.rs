@@ -25,6 +25,10 @@ impl Sink for AtOnce {
         self.0.describe()
     }
 
+    fn contents(&self) -> Option<crate::Contents> {
+        self.0.contents()
+    }
+
     async fn open(&self, context: SinkContext) -> Result<Arc<dyn OpenSink>> {
         Ok(Arc::new(Forwarder(self.0.open(context).await?)))
     }

@@ -1,6 +1,7 @@
 #![doc = include_str!("../README.md")]
 
 mod at_once;
+mod contents;
 mod deliver;
 mod error;
 pub mod kit;
@@ -17,6 +18,7 @@ mod units;
 pub mod versioned;
 
 pub use at_once::AtOnce;
+pub use contents::Contents;
 pub use deliver::{Deliver, Staging};
 pub use error::{Error, Result};
 pub use lookup::{Lookup, LookupOptions, LookupTable};

@@ -54,6 +54,11 @@ pub trait Sink: Send + Sync {
         false
     }
 
+    /// The rows that it shows, if it keeps them in this process for SQL to read. It must cost little.
+    fn contents(&self) -> Option<crate::Contents> {
+        None
+    }
+
     /// Readies the sink for one run of a query.
     async fn open(&self, context: SinkContext) -> Result<Arc<dyn OpenSink>>;
 }

@@ -95,6 +95,11 @@ impl Table {
         }
     }
 
+    /// The changes that have not been taken, oldest first.
+    pub fn changes(&self) -> &[Change] {
+        &self.journal
+    }
+
     /// The changes since the last call, oldest first.
     pub fn take_changes(&mut self) -> Vec<Change> {
         std::mem::take(&mut self.journal)

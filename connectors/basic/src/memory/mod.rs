@@ -27,7 +27,13 @@ pub struct MemoryConnector {
 impl MemoryConnector {
     /// What a sink holds as of one commit, or `None` if no job has opened it.
     pub fn rows(&self, sink_name: &str) -> Option<(SchemaRef, Vec<RecordBatch>)> {
-        self.tables.lock().get(&sink_name.to_lowercase())?.lock().snapshot()
+        let contents = self.tables.lock().get(&sink_name.to_lowercase())?.lock().visible.clone()?;
+        Some((Arc::clone(contents.schema()), contents.into_batches().collect()))
+    }
+
+    /// Lets go of a sink's rows. The next job with a sink of that name starts with none.
+    pub fn forget(&self, sink_name: &str) {
+        self.tables.lock().remove(&sink_name.to_lowercase());
     }
 
     /// Adds rows to a source, before or while a job reads it. Columns match by name, and are cast to the declared

@@ -9,21 +9,26 @@ use async_trait::async_trait;
 use parking_lot::Mutex;
 use rillway_connector::versioned::Versioned;
 use rillway_connector::{
-    Commit, Epoch, Generation, OpenSink, OutputMode, Result, Sink, SinkContext, SinkDefinition, Staged, Writer,
+    Commit, Contents, Epoch, Generation, OpenSink, OutputMode, Result, Sink, SinkContext, SinkDefinition, Staged,
+    Writer,
 };
 use serde::{Deserialize, Serialize};
 
 #[derive(Debug, Default)]
 pub(super) struct Table {
-    schema: Option<SchemaRef>,
-    visible: Vec<RecordBatch>,
+    /// `None` until a job opens the sink.
+    pub(super) visible: Option<Contents>,
     /// Publishing takes rows out of here, so publishing again finds none.
     staged: HashMap<Part, Vec<RecordBatch>>,
 }
 
 impl Table {
-    pub(super) fn snapshot(&self) -> Option<(SchemaRef, Vec<RecordBatch>)> {
-        Some((self.schema.clone()?, self.visible.clone()))
+    fn show(&mut self, batches: Vec<RecordBatch>, replaces: bool) {
+        let Some(visible) = &mut self.visible else { return };
+        if replaces {
+            visible.clear();
+        }
+        batches.into_iter().for_each(|rows| visible.push(rows));
     }
 }
 
@@ -56,14 +61,18 @@ impl Sink for MemorySink {
         true
     }
 
+    fn contents(&self) -> Option<Contents> {
+        self.table.lock().visible.clone()
+    }
+
     async fn open(&self, context: SinkContext) -> Result<Arc<dyn OpenSink>> {
         let (mut table, schema) = (self.table.lock(), &self.definition.schema);
         // Rows of other columns cannot share a snapshot with the new ones.
         let columns = |schema: &SchemaRef| {
             Vec::from_iter(schema.fields().iter().map(|it| (it.name().clone(), it.data_type().clone())))
         };
-        if table.schema.as_ref().map(columns) != Some(columns(schema)) {
-            *table = Table { schema: Some(Arc::clone(schema)), ..Table::default() };
+        if table.visible.as_ref().map(|rows| columns(rows.schema())) != Some(columns(schema)) {
+            *table = Table { visible: Some(Contents::new(Arc::clone(schema))), ..Table::default() };
         }
         Ok(Arc::new(Run { sink: self.clone(), context }))
     }
@@ -86,9 +95,8 @@ impl OpenSink for Run {
         let parts = parts.map(|part| Part::from_json(&part.0)).collect::<Result<Vec<_>>>()?;
         let mut table = self.sink.table.lock();
         for part in parts {
-            match table.staged.remove(&part) {
-                Some(batches) if self.sink.definition.mode == OutputMode::Complete => table.visible = batches,
-                batches => table.visible.extend(batches.into_iter().flatten()),
+            if let Some(batches) = table.staged.remove(&part) {
+                table.show(batches, self.sink.definition.mode == OutputMode::Complete);
             }
         }
         Ok(())
@@ -101,7 +109,7 @@ impl OpenSink for Run {
     }
 
     async fn forward(&self, rows: RecordBatch) -> Result<()> {
-        self.sink.table.lock().visible.push(rows);
+        self.sink.table.lock().show(vec![rows], false);
         Ok(())
     }
 }
