@@ -194,6 +194,14 @@ impl Executor for Continuous {
         }
     }
 
+    async fn inspect(&mut self, inspection: &Arc<rillway_driver::Inspection>) -> Result<bool> {
+        match &mut self.partitions {
+            Some(partitions) => partitions.show(inspection).await?,
+            None => self.workers.show(inspection).await?,
+        }
+        Ok(true)
+    }
+
     async fn close(&mut self) {
         (self.readers, self.workers) = Default::default();
         self.threads.ended().await;

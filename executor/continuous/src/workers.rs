@@ -4,13 +4,13 @@ use std::sync::Arc;
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 
 use rillway_connector::EventTime;
-use rillway_driver::Result;
+use rillway_driver::{Inspection, Result};
 use rillway_operators::Chunk;
 use rillway_stages::{Context, Delivery, Outlet, Partition, Partitions, Stages, Tally};
 use tokio::sync::mpsc;
 
 use crate::threads::Threads;
-use crate::{STEPS_IN_FLIGHT, guarded};
+use crate::{STEPS_IN_FLIGHT, guarded, vanished};
 
 /// Rows for one partition of a worker.
 struct Share {
@@ -32,6 +32,12 @@ struct Marker {
     reports: mpsc::Sender<Result<Report>>,
 }
 
+enum Order {
+    Step(Marker),
+    /// Shows a reader the worker's state, and then says so.
+    Show(Arc<Inspection>, mpsc::Sender<()>),
+}
+
 /// What a worker says of a step.
 pub(crate) struct Report {
     pub(crate) wakes_at: Option<EventTime>,
@@ -43,14 +49,14 @@ pub(crate) struct Report {
 #[derive(Default)]
 pub(crate) struct Workers {
     /// By stage and worker: its channel, and the rows that wait for the next marker.
-    ports: Vec<Vec<(SyncSender<Marker>, Parcel)>>,
+    ports: Vec<Vec<(SyncSender<Order>, Parcel)>>,
 }
 
 struct Worker {
     stage: usize,
     /// Of the stage's `n` workers, the `i`th has partitions `i`, `i + n` and so on.
     partitions: Vec<Partition>,
-    markers: Receiver<Marker>,
+    markers: Receiver<Order>,
     /// From each worker that feeds this one, in the order of their rows.
     feeds: Vec<Receiver<Parcel>>,
     /// To each worker of the stage that this one feeds.
@@ -108,16 +114,37 @@ impl Workers {
         for (port, parcel) in self.ports.iter_mut().rev().flatten() {
             let (context, parcel) = (Arc::clone(context), std::mem::take(parcel));
             // A worker that has ended has said why in an earlier step.
-            let _ = port.send(Marker { context, ends_epoch, parcel, reports: reports.clone() });
+            let _ = port.send(Order::Step(Marker { context, ends_epoch, parcel, reports: reports.clone() }));
         }
         received
+    }
+
+    /// Shows `inspection` the state of every worker. None has a step to do, so the channels have room.
+    pub(crate) async fn show(&mut self, inspection: &Arc<Inspection>) -> Result<()> {
+        let (done, mut received) = mpsc::channel(self.count().max(1));
+        for (port, _) in self.ports.iter().flatten() {
+            port.send(Order::Show(Arc::clone(inspection), done.clone())).map_err(|_| vanished())?;
+        }
+        drop(done);
+        for _ in 0..self.count() {
+            received.recv().await.ok_or_else(vanished)?;
+        }
+        Ok(())
     }
 }
 
 impl Worker {
     fn serve(mut self, stages: &Stages, outlet: usize) {
         let mut outlet = Outlet::of_stage(stages, self.stage, outlet);
-        while let Ok(Marker { context, ends_epoch, parcel, reports }) = self.markers.recv() {
+        while let Ok(order) = self.markers.recv() {
+            let Marker { context, ends_epoch, parcel, reports } = match order {
+                Order::Step(marker) => marker,
+                Order::Show(inspection, done) => {
+                    self.partitions.iter().for_each(|partition| partition.show(&inspection));
+                    let _ = done.try_send(());
+                    continue;
+                }
+            };
             // Feeds are taken in a set order, so no result depends on which thread was faster.
             let Ok(fed) = self.feeds.iter().map(Receiver::recv).collect::<Result<Vec<_>, _>>() else { return };
             for Share { partition, input, chunks } in [parcel].into_iter().chain(fed).flatten() {

@@ -78,7 +78,7 @@ impl Committer {
     }
 
     pub(crate) async fn run(mut self, mut inbox: Inbox) -> Result<()> {
-        let mut messages = Vec::new();
+        let (mut messages, mut answers) = (Vec::new(), Vec::new());
         loop {
             let tend_at = self.sinks.values().filter_map(|sink| Instant::now().checked_add(sink.due_in()?)).min();
             let wake_at = [self.commit_at(), self.log_plans_at(), self.saver.due_at(), tend_at];
@@ -101,10 +101,20 @@ impl Committer {
                     }
                     Message::Finished(finished) => self.hold(*finished),
                     Message::Pressed => self.is_pressed = !self.held.is_empty(),
+                    Message::Awaited(answer) => {
+                        self.is_pressed = !self.held.is_empty();
+                        if answer.ends_commit() {
+                            self.do_what_is_due(&inbox).await?;
+                            answer.give();
+                        } else {
+                            answers.push(answer);
+                        }
+                    }
                     Message::Close(closing) => return self.close(closing, &inbox).await,
                 }
             }
             self.do_what_is_due(&inbox).await?;
+            answers.drain(..).for_each(|answer| answer.give());
         }
     }
 

@@ -9,13 +9,20 @@ use tokio::sync::watch;
 use tokio::time::{sleep, sleep_until};
 
 use crate::inputs::{Ranges, only_ranges};
-use crate::queue::{Closing, stopped};
+use crate::queue::{Closing, Receipt, stopped};
 use crate::steps::{Start, Steps};
 use crate::watermark::{Observation, Watermarks};
 use crate::{Result, Trigger};
 
 /// How often the clock is looked at while a timer or an idle timeout may fall due.
 const CLOCK_POLL: Duration = Duration::from_millis(50);
+
+/// What ends a wait.
+enum Wake {
+    Look,
+    Clock,
+    Receipt(Option<Receipt>),
+}
 
 pub(crate) struct Epochs {
     steps: Steps,
@@ -29,6 +36,10 @@ impl Epochs {
     pub(crate) fn new(steps: Steps, history: &History) -> Self {
         let spent = history.epochs_from(Epoch(0)).map(|epoch| epoch.plan.clone()).collect();
         Self { steps, spent, logged: history.planned.clone() }
+    }
+
+    pub(crate) fn inspector(&self) -> crate::Inspector {
+        self.steps.readers.inspector.clone()
     }
 
     pub(crate) async fn run(mut self, mut stop: watch::Receiver<bool>) -> Result<()> {
@@ -134,21 +145,25 @@ impl Epochs {
     /// Waits until `deadline`, or without one until there may be something to do.
     async fn wait(&mut self, deadline: Option<Instant>, stop: &mut watch::Receiver<bool>) -> Result<()> {
         self.steps.catch_up(0).await?;
+        self.steps.serve_readers().await?;
         let heeds_clock = self.steps.inputs.have_idle_timeouts() || self.steps.query.executor.wakes_at().is_some();
         loop {
             let steps = &mut self.steps;
             let until = deadline.or_else(|| steps.open.as_ref().map(|_| steps.epoch_ends_at(Instant::now())));
-            let receipt = tokio::select! {
-                () = sleep_until(until.unwrap_or_else(Instant::now).into()), if until.is_some() => return Ok(()),
-                () = steps.inputs.ready(&steps.watermarks), if deadline.is_none() => return Ok(()),
-                () = sleep(CLOCK_POLL), if deadline.is_none() && heeds_clock => None,
-                Ok(_) = stop.wait_for(|stop| *stop) => return Ok(()),
-                receipt = steps.queue.receipts.recv() => Some(receipt.ok_or_else(stopped)?),
+            let wake = async {
+                tokio::select! {
+                    () = sleep_until(until.unwrap_or_else(Instant::now).into()), if until.is_some() => Wake::Look,
+                    () = steps.inputs.ready(&steps.watermarks), if deadline.is_none() => Wake::Look,
+                    () = sleep(CLOCK_POLL), if deadline.is_none() && heeds_clock => Wake::Clock,
+                    Ok(_) = stop.wait_for(|stop| *stop) => Wake::Look,
+                    receipt = steps.queue.receipts.recv() => Wake::Receipt(receipt),
+                }
             };
-            match receipt {
-                Some(receipt) => steps.note(receipt).await?,
-                None if self.may_be_due(self.steps.query.clock.now()) => return Ok(()),
-                None => {}
+            match steps.readers.serve_during(steps.query.executor.as_mut(), wake).await? {
+                Wake::Look => return Ok(()),
+                Wake::Receipt(receipt) => steps.note(receipt.ok_or_else(stopped)?).await?,
+                Wake::Clock if self.may_be_due(self.steps.query.clock.now()) => return Ok(()),
+                Wake::Clock => {}
             }
         }
     }
@@ -158,6 +173,7 @@ impl Epochs {
         while let Ok(receipt) = steps.queue.receipts.try_recv() {
             steps.note(receipt).await?;
         }
+        steps.serve_readers().await?;
         // The clock is read first, so that a source found silent was silent at that time.
         let (began, now, nothing) = (Instant::now(), steps.query.clock.now(), BTreeMap::new());
         let read = is_limited.then_some(steps.open.as_ref().map_or(&nothing, |open| &open.readings));

@@ -40,6 +40,12 @@ pub trait Executor: Send {
     /// The outcome of the next epoch to end, or `None` once at most `unfinished` steps are still on their way.
     async fn next_outcome(&mut self, unfinished: usize) -> Result<Option<Outcome>>;
 
+    /// [Shows](crate::Inspection::show) `inspection` the tables of every partition, while no step is on its way. It gives
+    /// `false` if its state is out of reach, and readers then turn to the checkpoint.
+    async fn inspect(&mut self, _inspection: &Arc<crate::Inspection>) -> Result<bool> {
+        Ok(false)
+    }
+
     /// Ends its tasks, and waits until they have let go of the state.
     async fn close(&mut self) {}
 

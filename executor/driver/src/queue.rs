@@ -38,6 +38,8 @@ pub(crate) enum Message {
     Finished(Box<Finished>),
     /// A large epoch waits for the shares of those before it, so their commit is due whatever the cadence.
     Pressed,
+    /// A reader waits for the epochs before this, so their commit is due too.
+    Awaited(Box<crate::inspector::Held>),
     Close(Closing),
 }
 
@@ -62,7 +64,7 @@ pub(crate) struct Receipt {
 
 /// The epoch loop's end.
 pub(crate) struct Queue {
-    messages: mpsc::UnboundedSender<Message>,
+    pub(crate) messages: mpsc::UnboundedSender<Message>,
     shares: Arc<Semaphore>,
     /// It closes when the committer ends.
     pub(crate) receipts: mpsc::UnboundedReceiver<Receipt>,

@@ -98,6 +98,11 @@ impl Query {
 }
 
 impl Recovered {
+    /// Reads its state and sinks while it runs.
+    pub fn inspector(&self) -> crate::Inspector {
+        self.epochs.inspector()
+    }
+
     /// Runs epochs until the trigger is done, every source has ended, or `stop` turns true.
     ///
     /// Whatever the reason, the epochs that have run are committed and published first. Dropping the future is as safe

@@ -9,6 +9,7 @@ use rillway_log::EpochPlan;
 
 use crate::committer::Sinks;
 use crate::inputs::{Inputs, Ranges};
+use crate::inspector::Readers;
 use crate::progress::{Durations, EventTimes, SinkProgress, instant, millis, rate};
 use crate::queue::{Ended, Queue, Receipt, stopped};
 use crate::watermark::Watermarks;
@@ -39,6 +40,7 @@ pub(crate) struct Steps {
     pub(crate) inputs: Inputs,
     pub(crate) watermarks: Watermarks,
     pub(crate) queue: Queue,
+    pub(crate) readers: Readers,
     pub(crate) next_epoch: Epoch,
     pub(crate) open: Option<OpenEpoch>,
     /// How many epochs have ended and are not yet published, and how long the last commit took.
@@ -70,6 +72,7 @@ impl Steps {
             query,
             inputs,
             watermarks,
+            readers: Readers::new(queue.messages.clone(), next_epoch),
             queue,
             next_epoch,
             open: None,
@@ -171,12 +174,14 @@ impl Steps {
             let Some((outcome, ended)) = outcome.and_then(|outcome| Some((outcome, self.ended.pop_front()?))) else {
                 return Ok(());
             };
+            self.readers.note_run(&outcome);
             self.queue.finished(ended, outcome).await?;
         }
     }
 
     pub(crate) async fn note(&mut self, receipt: Receipt) -> Result<()> {
         (self.unpublished, self.commit_time) = (self.unpublished - receipt.epochs, receipt.took);
+        self.readers.note_published(receipt.epochs);
         self.inputs.discard(&receipt.spent).await
     }
 

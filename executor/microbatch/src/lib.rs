@@ -153,6 +153,10 @@ impl Executor for MicroBatch {
         Ok(self.outcome.take())
     }
 
+    async fn inspect(&mut self, inspection: &Arc<rillway_driver::Inspection>) -> Result<bool> {
+        self.partitions.show(inspection).await.map(|()| true)
+    }
+
     fn operators(&self) -> Vec<OperatorProgress> {
         self.partitions.operators(&self.stages)
     }

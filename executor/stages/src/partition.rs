@@ -52,6 +52,11 @@ impl Partition {
         stages.stages[self.stage].operator.wakes_at(&self.tables)
     }
 
+    /// Shows `inspection` its state.
+    pub fn show(&self, inspection: &rillway_driver::Inspection) {
+        inspection.show(&self.tables);
+    }
+
     /// Ends the epoch, and counts what it changed here into `tally`.
     pub fn end_epoch(&mut self, tally: &mut Tally) {
         self.measure(tally);
@@ -103,6 +108,18 @@ impl Partitions {
                 partitions[owner].tables[index].restore(&change.with_rows(rows))?;
             }
         }
+        Ok(())
+    }
+
+    /// Shows `inspection` the state of each.
+    pub async fn show(&mut self, inspection: &std::sync::Arc<rillway_driver::Inspection>) -> Result<()> {
+        let (all, shared) = (std::mem::take(&mut self.0), std::sync::Arc::clone(inspection));
+        let show = move || {
+            all.iter().flatten().for_each(|partition| partition.show(&shared));
+            all
+        };
+        let shown = if inspection.scans() { tokio::task::spawn_blocking(show).await } else { Ok(show()) };
+        self.0 = shown.map_err(rillway_state::Error::from)?;
         Ok(())
     }
 
