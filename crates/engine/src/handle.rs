@@ -14,13 +14,15 @@ pub struct QueryHandle {
     latest: watch::Receiver<Option<Progress>>,
     ended: watch::Receiver<Option<Result<()>>>,
     task: AbortHandle,
+    attendant: rillway_driver::Attendant,
 }
 
 impl QueryHandle {
     pub(crate) fn spawn(name: String, query: Recovered, latest: watch::Receiver<Option<Progress>>) -> Self {
         let ((stop, stopped), (end, ended)) = (watch::channel(false), watch::channel(None));
+        let attendant = query.attendant();
         let task = tokio::spawn(async move { end.send_replace(Some(query.run(stopped).await.map_err(Error::failed))) });
-        Self { name, stop, latest, ended, task: task.abort_handle() }
+        Self { name, stop, latest, ended, task: task.abort_handle(), attendant }
     }
 
     /// The query's name.
@@ -43,6 +45,27 @@ impl QueryHandle {
     /// Whether the query is still running.
     pub fn is_active(&self) -> bool {
         !self.task.is_finished()
+    }
+
+    /// The query's id, which lasts as long as its checkpoint.
+    pub fn id(&self) -> &str {
+        &self.attendant.id
+    }
+
+    /// This run's id.
+    pub fn run_id(&self) -> &str {
+        &self.attendant.run_id
+    }
+
+    /// Whether the query is at work, rather than waiting for input or for its trigger.
+    pub fn is_busy(&self) -> bool {
+        self.is_active() && self.attendant.is_busy()
+    }
+
+    /// Waits until all the input that exists now has been read and its output published, or until the query has ended,
+    /// and gives its error if it failed. It does not hurry the trigger.
+    pub async fn process_all_available(&self) -> Result<()> {
+        if self.attendant.caught_up().await { Ok(()) } else { self.await_termination().await }
     }
 
     /// Asks the query to end after its present epoch.

@@ -42,6 +42,10 @@ impl Epochs {
         self.steps.readers.inspector.clone()
     }
 
+    pub(crate) fn attendant(&self) -> crate::Attendant {
+        self.steps.waiters.attendant.clone()
+    }
+
     pub(crate) async fn run(mut self, mut stop: watch::Receiver<bool>) -> Result<()> {
         let mut result = self.run_epochs(&mut stop).await;
         let steps = &mut self.steps;
@@ -116,7 +120,9 @@ impl Epochs {
     /// Runs steps as input comes, until `stop` or the end of every source. It leaves no epoch open.
     async fn follow(&mut self, stop: &mut watch::Receiver<bool>) -> Result<()> {
         while !*stop.borrow() {
+            let settled = if self.steps.waiters.begin_look() { self.steps.inputs.settled().await? } else { Vec::new() };
             let mut start = self.look(true, true).await?;
+            let emptied = self.steps.inputs.emptied(settled, &start.ranges);
             let (began, has_backlog) = (start.began, self.steps.inputs.left_backlog(&start.ranges));
             let is_spent = self.steps.open.as_ref().is_some_and(|open| self.steps.inputs.are_spent(&open.readings));
             let is_limited = is_spent || (has_backlog && self.steps.inputs.have_row_limits(&start.ranges));
@@ -124,11 +130,15 @@ impl Epochs {
             let has_work = !start.ranges.is_empty()
                 || self.is_due(start.now).await?
                 || (start.ends_epoch && self.steps.open.is_some());
+            self.steps.waiters.set_busy(has_work);
             if has_work {
                 self.steps.run(start).await?;
             } else if self.steps.inputs.are_finished(&self.steps.watermarks) {
                 break;
             }
+            let steps = &mut self.steps;
+            steps.waiters.end_look(&emptied, Epoch(steps.next_epoch.0 + u64::from(steps.open.is_some())));
+            steps.answer_waiters();
             match self.steps.next_look_at(began, is_limited, has_backlog) {
                 Some(deadline) => self.wait(Some(deadline), stop).await?,
                 None if !has_work => self.wait(None, stop).await?,
@@ -146,6 +156,7 @@ impl Epochs {
     async fn wait(&mut self, deadline: Option<Instant>, stop: &mut watch::Receiver<bool>) -> Result<()> {
         self.steps.catch_up(0).await?;
         self.steps.serve_readers().await?;
+        self.steps.waiters.set_busy(false);
         let heeds_clock = self.steps.inputs.have_idle_timeouts() || self.steps.query.executor.wakes_at().is_some();
         loop {
             let steps = &mut self.steps;
@@ -154,7 +165,8 @@ impl Epochs {
                 tokio::select! {
                     () = sleep_until(until.unwrap_or_else(Instant::now).into()), if until.is_some() => Wake::Look,
                     () = steps.inputs.ready(&steps.watermarks), if deadline.is_none() => Wake::Look,
-                    () = sleep(CLOCK_POLL), if deadline.is_none() && heeds_clock => Wake::Clock,
+                    () = steps.waiters.look_wanted(), if deadline.is_none() => return Ok(()),
+                () = sleep(CLOCK_POLL), if deadline.is_none() && heeds_clock => Wake::Clock,
                     Ok(_) = stop.wait_for(|stop| *stop) => Wake::Look,
                     receipt = steps.queue.receipts.recv() => Wake::Receipt(receipt),
                 }

@@ -138,6 +138,21 @@ impl Inputs {
         Ok(ranges)
     }
 
+    /// The sources whose status, after the next look, will show all that they hold now.
+    pub(crate) async fn settled(&mut self) -> Result<Vec<String>> {
+        let mut settled = Vec::new();
+        for (name, input) in &mut self.inputs {
+            settled.extend(input.cursor.survey().await?.filter(Vec::is_empty).map(|_| name.clone()));
+        }
+        Ok(settled)
+    }
+
+    /// Those of `sources` in which the look that took `ranges` left nothing, each with whether it took anything.
+    pub(crate) fn emptied(&self, sources: Vec<String>, ranges: &Ranges) -> Vec<(String, bool)> {
+        let emptied = sources.into_iter().filter(|name| !self.inputs[name].status.has_backlog());
+        emptied.map(|name| (name.clone(), ranges.contains_key(&name))).collect()
+    }
+
     /// Waits until a source that is not paused may have more.
     pub(crate) async fn ready(&mut self, watermarks: &Watermarks) {
         let waits = self

@@ -1,6 +1,7 @@
 #![doc = include_str!("../README.md")]
 
 mod cadence;
+mod caught_up;
 mod committer;
 mod epochs;
 mod error;
@@ -20,6 +21,7 @@ mod steps;
 mod watermark;
 
 pub use cadence::{Cadence, Every};
+pub use caught_up::Attendant;
 pub use error::{Error, Result};
 pub use executor::{Executor, Finishing, Outcome, Reading, StateTable, TableChanges, Work};
 pub use inspection::{Allowance, Inspection, Seen, Shortfall, Sieve, StateRead};

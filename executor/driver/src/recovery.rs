@@ -98,6 +98,11 @@ impl Query {
 }
 
 impl Recovered {
+    /// What the run can be asked while it lasts.
+    pub fn attendant(&self) -> crate::Attendant {
+        self.epochs.attendant()
+    }
+
     /// Reads its state and sinks while it runs.
     pub fn inspector(&self) -> crate::Inspector {
         self.epochs.inspector()

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use rillway_connector::{Epoch, EventTime};
 use rillway_log::EpochPlan;
 
+use crate::caught_up::Waiters;
 use crate::committer::Sinks;
 use crate::inputs::{Inputs, Ranges};
 use crate::inspector::Readers;
@@ -41,6 +42,7 @@ pub(crate) struct Steps {
     pub(crate) watermarks: Watermarks,
     pub(crate) queue: Queue,
     pub(crate) readers: Readers,
+    pub(crate) waiters: Waiters,
     pub(crate) next_epoch: Epoch,
     pub(crate) open: Option<OpenEpoch>,
     /// How many epochs have ended and are not yet published, and how long the last commit took.
@@ -69,6 +71,7 @@ impl Steps {
         let (run_id, name) = (uuid::Uuid::new_v4().to_string(), query.name.clone());
         let sink = SinkProgress { description, num_output_rows: 0 };
         Self {
+            waiters: Waiters::new(id.clone(), run_id.clone(), query.sources.keys().cloned().collect()),
             query,
             inputs,
             watermarks,
@@ -182,7 +185,12 @@ impl Steps {
     pub(crate) async fn note(&mut self, receipt: Receipt) -> Result<()> {
         (self.unpublished, self.commit_time) = (self.unpublished - receipt.epochs, receipt.took);
         self.readers.note_published(receipt.epochs);
+        self.answer_waiters();
         self.inputs.discard(&receipt.spent).await
+    }
+
+    pub(crate) fn answer_waiters(&mut self) {
+        self.waiters.published(Epoch(self.next_epoch.0 - self.unpublished as u64));
     }
 
     pub(crate) fn report_nothing_to_do(&mut self) -> Result<()> {

@@ -27,6 +27,8 @@ pub(crate) struct Producer {
     format: WriteFormat,
     /// The columns of the partition key. Without any, keys are random.
     key: Option<Vec<usize>>,
+    /// The columns that make a record's data.
+    data: Vec<usize>,
     is_ordered: bool,
     aggregates: bool,
     max_in_flight: usize,
@@ -35,7 +37,11 @@ pub(crate) struct Producer {
 
 impl Producer {
     pub(crate) async fn new(definition: &SinkDefinition, options: &mut Options) -> Result<Self> {
-        let (format, schema) = (Format::from_options(options)?, Arc::clone(&definition.schema));
+        let (format, width) = (Format::from_options(options)?, definition.schema.fields().len());
+        // Text has room for one column, so beside another the key's are left out.
+        let left_out = definition.key_columns(options)?.filter(|key| format == Format::Text && key.len() < width);
+        let data = Vec::from_iter((0..width).filter(|column| left_out.iter().flatten().all(|key| key != column)));
+        let schema = Arc::new(definition.schema.project(&data)?);
         let format = WriteFormat::for_messages(format, options, schema, &definition.time_zone)?;
         // A row that changes must stay in one shard, or a reader could not tell which version is the last.
         let own_key = match definition.mode {
@@ -55,7 +61,7 @@ impl Producer {
         let max_in_flight = options.positive("max_in_flight")?.unwrap_or(DEFAULT_IN_FLIGHT) as usize;
         let stream = Stream::read(options).await?;
         let max_record_bytes = stream.describe(Retry::AT_START).await?.max_record_bytes;
-        Ok(Self { stream, format, key, is_ordered, aggregates, max_in_flight, max_record_bytes })
+        Ok(Self { stream, format, key, data, is_ordered, aggregates, max_in_flight, max_record_bytes })
     }
 }
 
@@ -88,7 +94,7 @@ impl Target for Producer {
 
     /// Gives the columns `key`, which is null for a random one, and `data`.
     fn prepare(&self, rows: RecordBatch) -> Result<RecordBatch> {
-        let data = self.format.messages(&rows)?;
+        let data = self.format.messages(&rows.project(&self.data)?)?;
         let keys = match &self.key {
             Some(columns) => partition_keys(&rows, columns)?,
             None => StringArray::new_null(data.len()),

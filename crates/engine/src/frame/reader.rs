@@ -15,12 +15,13 @@ pub struct Reader {
     name: String,
     is_table: bool,
     columns: Option<String>,
+    more_columns: Vec<Column>,
     options: Vec<(String, String)>,
 }
 
 impl Reader {
     pub(crate) fn new(session: Session, name: &str, is_table: bool) -> Self {
-        Self { session, name: name.to_owned(), is_table, columns: None, options: Vec::new() }
+        Self { session, name: name.to_owned(), is_table, columns: None, more_columns: Vec::new(), options: Vec::new() }
     }
 
     /// Sets the connector, such as `file`.
@@ -33,6 +34,12 @@ impl Reader {
         Self { columns: Some(columns.to_owned()), ..self }
     }
 
+    /// Declares more columns, which may be metadata.
+    pub fn columns(mut self, columns: impl IntoIterator<Item = Column>) -> Self {
+        self.more_columns.extend(columns);
+        self
+    }
+
     /// Sets an option. `${NAME}` in its value reads the environment.
     pub fn option(mut self, key: &str, value: impl ToString) -> Self {
         self.options.push((key.to_owned(), value.to_string()));
@@ -41,9 +48,10 @@ impl Reader {
 
     /// Checks the options, and gives the rows. No data is read yet.
     pub async fn load(self) -> Result<DataFrame> {
-        let Self { session, name, is_table, columns, options } = self;
+        let Self { session, name, is_table, columns, more_columns, options } = self;
         let fields = columns.map(|columns| session.columns(&columns)).transpose()?.unwrap_or_default();
-        let columns = fields.iter().map(|field| Column { field: field.as_ref().clone(), metadata_key: None }).collect();
+        let columns = fields.iter().map(|field| Column { field: field.as_ref().clone(), metadata_key: None });
+        let columns = columns.chain(more_columns).collect();
         let definition = SourceDefinition {
             name: name.clone(),
             columns,

@@ -30,6 +30,11 @@ impl StreamWriter {
         self.option("connector", name)
     }
 
+    /// Sets a connector that the session's registry need not have.
+    pub fn to(self, connector: impl Connector + 'static) -> Self {
+        Self { function: Some(Arc::new(connector)), ..self }
+    }
+
     /// Sets an option. `${NAME}` in its value reads the environment.
     pub fn option(mut self, key: &str, value: impl ToString) -> Self {
         self.options.push((key.to_owned(), value.to_string()));
