@@ -6,7 +6,7 @@ use arrow::array::RecordBatch;
 use async_trait::async_trait;
 use futures::TryStreamExt;
 use rillway_connector::{
-    BatchStream, Commit, CommitId, Deliver, Epoch, OpenSink, Result, Sink, SinkContext, Staged, Staging, Writer,
+    BatchStream, Commit, CommitId, Deliver, Epoch, OpenSink, Reach, Result, Sink, SinkContext, Staged, Staging, Writer,
 };
 
 use crate::outbox::Outbox;
@@ -30,6 +30,9 @@ pub trait Target: Send + Sync + 'static {
     /// commit: a committed row that can never be sent would block the query for good.
     fn prepare(&self, rows: RecordBatch) -> Result<RecordBatch>;
 
+    /// Whether a row that is sent late replaces a newer one.
+    fn overwrites(&self) -> bool;
+
     /// Sends prepared rows, which may be none, and returns once the service has them all. Calls never overlap.
     async fn send(&self, batches: &[RecordBatch]) -> Result<()>;
 }
@@ -52,6 +55,10 @@ impl Sink for TargetSink {
 
     fn can_forward(&self) -> bool {
         true
+    }
+
+    fn reach(&self) -> Reach {
+        if self.0.overwrites() { Reach::Writers } else { Reach::Publishing }
     }
 
     async fn open(&self, context: SinkContext) -> Result<Arc<dyn OpenSink>> {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use async_trait::async_trait;
 use rillway_connector::{
-    Commit, Connector, Epoch, OpenSink, Options, Result, Sink, SinkContext, SinkDefinition, Staged, Writer,
+    Commit, Connector, Epoch, OpenSink, Options, Reach, Result, Sink, SinkContext, SinkDefinition, Staged, Writer,
 };
 
 /// The connector `noop`: a sink that drops its rows, for measuring a query.
@@ -34,6 +34,10 @@ impl Sink for Noop {
 
     fn can_forward(&self) -> bool {
         true
+    }
+
+    fn reach(&self) -> Reach {
+        Reach::Writers
     }
 
     async fn open(&self, _context: SinkContext) -> Result<Arc<dyn OpenSink>> {

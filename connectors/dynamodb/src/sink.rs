@@ -163,6 +163,10 @@ impl Upserts {
 
 #[async_trait]
 impl Target for Upserts {
+    fn overwrites(&self) -> bool {
+        true
+    }
+
     fn describe(&self) -> String {
         format!("dynamodb {}", self.table.name)
     }

@@ -6,7 +6,7 @@ use arrow::array::RecordBatch;
 use async_trait::async_trait;
 
 use crate::sink::cannot_forward;
-use crate::{Commit, Epoch, OpenSink, Result, Sink, SinkContext, Staged, Writer};
+use crate::{Commit, Epoch, OpenSink, Reach, Result, Sink, SinkContext, Staged, Writer};
 
 /// A sink that forwards rows in place of staging them. An epoch is committed only once its rows have arrived, so none
 /// is lost, but those of an epoch that a crash cut short come again.
@@ -27,6 +27,14 @@ impl Sink for AtOnce {
 
     fn contents(&self) -> Option<crate::Contents> {
         self.0.contents()
+    }
+
+    fn reach(&self) -> Reach {
+        self.0.reach()
+    }
+
+    async fn join(&self, context: SinkContext) -> Result<Arc<dyn OpenSink>> {
+        Ok(Arc::new(Forwarder(self.0.join(context).await?)))
     }
 
     async fn open(&self, context: SinkContext) -> Result<Arc<dyn OpenSink>> {

@@ -27,7 +27,7 @@ pub use options::Options;
 pub use registry::{Column, Connector, Registry, SinkDefinition, SourceDefinition};
 pub use report::{BadRecord, Findings, OnError, Report};
 pub use retry::{Attempts, Retry};
-pub use sink::{Commit, OpenSink, OutputMode, Sink, SinkContext, Staged, StagedEpoch, Writer};
+pub use sink::{Commit, OpenSink, OutputMode, Reach, Sink, SinkContext, Staged, StagedEpoch, Writer};
 pub use source::{BatchStream, Budget, Cursor, Partition, Position, Range, Scan, Source, SourceContext, Split, Status};
 pub use spool::{Feed, Inbox, Messages, Spool, SpoolOptions};
 pub use units::{CommitId, Epoch, EventTime, Generation};

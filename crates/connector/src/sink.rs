@@ -43,6 +43,18 @@ impl fmt::Display for OutputMode {
     }
 }
 
+/// How much of a sink's work the workers of a cluster may do.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Reach {
+    /// None: the rows are brought to the driver.
+    Driver,
+    /// They run its writers. Several attempts at one task may each stage its rows, and the commit names one.
+    Writers,
+    /// One of them publishes each commit too. A worker that was given up for lost may go on with an old commit, which
+    /// must not undo a later one.
+    Publishing,
+}
+
 /// An output whose options have been checked.
 #[async_trait]
 pub trait Sink: Send + Sync {
@@ -61,6 +73,16 @@ pub trait Sink: Send + Sync {
 
     /// Readies the sink for one run of a query.
     async fn open(&self, context: SinkContext) -> Result<Arc<dyn OpenSink>>;
+
+    /// How much of its work the workers of a cluster may do.
+    fn reach(&self) -> Reach {
+        Reach::Driver
+    }
+
+    /// Readies the sink on a worker, for a run whose driver has opened it. It must not disturb the run's other workers.
+    async fn join(&self, context: SinkContext) -> Result<Arc<dyn OpenSink>> {
+        self.open(SinkContext { is_fresh: false, ..context }).await
+    }
 }
 
 /// Which run of which query writes to a sink.

@@ -81,6 +81,8 @@ pub struct SourceContext {
     pub scratch: Folder,
     /// Whether the query wants each record as soon as it exists, however small that makes the ranges.
     pub is_continuous: bool,
+    /// Whether other processes read the ranges that this one plans, so that fetching ahead here is of no use.
+    pub is_read_elsewhere: bool,
 }
 
 /// How far one query has planned its way through a source.

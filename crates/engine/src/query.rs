@@ -171,7 +171,7 @@ impl Query {
                 )));
             }
             let scratch = checkpoint.clone().unwrap_or_else(Folder::memory).child("sources").child(&folder_name(&name));
-            let context = SourceContext { query: self.name.clone(), scratch, is_continuous };
+            let context = SourceContext { query: self.name.clone(), scratch, is_continuous, is_read_elsewhere: false };
             let source = source.for_query(&context).unwrap_or(source);
             side_sinks.extend(dead_letter.clone().map(|sink| (sink, dead_letter_schema())));
             side_sinks.extend(late_rows.clone().zip(plan.late_rows.get(&name).map(|branch| branch.schema.clone())));

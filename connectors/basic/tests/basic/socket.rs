@@ -39,7 +39,7 @@ async fn lines_arrive_whole_and_the_source_finishes_when_the_peer_closes() {
 #[tokio::test]
 async fn a_later_run_replays_lines_from_the_checkpoint_and_goes_on_with_its_own_connection() {
     let (listener, scratch) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), Folder::memory());
-    let context = SourceContext { query: "query".into(), scratch, is_continuous: false };
+    let context = SourceContext { query: "query".into(), scratch, is_continuous: false, is_read_elsewhere: false };
     let run = async |text: &[u8]| {
         let source = socket(listener.local_addr().unwrap().port()).await.for_query(&context).unwrap();
         let cursor = source.open(None).await.unwrap();
@@ -59,7 +59,12 @@ async fn a_later_run_replays_lines_from_the_checkpoint_and_goes_on_with_its_own_
 #[tokio::test]
 async fn it_keeps_the_contract() {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let context = SourceContext { query: "query".into(), scratch: Folder::memory(), is_continuous: false };
+    let context = SourceContext {
+        query: "query".into(),
+        scratch: Folder::memory(),
+        is_continuous: false,
+        is_read_elsewhere: false,
+    };
     let source = socket(listener.local_addr().unwrap().port()).await.for_query(&context).unwrap();
     let mut cursor = source.open(None).await.unwrap();
     listener.accept().await.unwrap().0.write_all(b"a\nb\n\nc\n").await.unwrap();

@@ -11,7 +11,9 @@ use std::time::Duration;
 
 use arrow::datatypes::{DataType, SchemaRef};
 use async_trait::async_trait;
-use rillway_connector::{Error, NetChanges, OpenSink, Options, OutputMode, Result, Sink, SinkContext, SinkDefinition};
+use rillway_connector::{
+    Error, NetChanges, OpenSink, Options, OutputMode, Reach, Result, Sink, SinkContext, SinkDefinition,
+};
 use serde_json::{Value, json};
 
 use self::head::Head;
@@ -169,6 +171,10 @@ impl Settings {
 impl Sink for DeltaSink {
     fn describe(&self) -> String {
         format!("delta {}", self.0.table.folder)
+    }
+
+    fn reach(&self) -> Reach {
+        Reach::Writers
     }
 
     async fn open(&self, context: SinkContext) -> Result<Arc<dyn OpenSink>> {

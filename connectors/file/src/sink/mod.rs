@@ -16,7 +16,7 @@ use arrow::datatypes::{Schema, SchemaRef};
 use async_trait::async_trait;
 use futures::{StreamExt, TryStreamExt, stream};
 use rillway_connector::{
-    Epoch, Error, Generation, OpenSink, Options, OutputMode, Result, Sink, SinkContext, SinkDefinition,
+    Epoch, Error, Generation, OpenSink, Options, OutputMode, Reach, Result, Sink, SinkContext, SinkDefinition,
 };
 use rillway_formats::{Format, WriteFormat};
 use rillway_storage::Folder;
@@ -128,6 +128,10 @@ where
 impl Sink for FileSink {
     fn describe(&self) -> String {
         format!("file {} ({})", self.0.folder, self.0.format.format().name())
+    }
+
+    fn reach(&self) -> Reach {
+        Reach::Writers
     }
 
     async fn open(&self, context: SinkContext) -> Result<Arc<dyn OpenSink>> {

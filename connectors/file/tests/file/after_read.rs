@@ -12,7 +12,14 @@ const DELETE: Pairs = &[("after_read", "delete")];
 const ARCHIVE: Pairs = &[("after_read", "archive"), ("archive_path", "in/_done")];
 
 fn for_query(source: &dyn Source, query: &str, scratch: &Folder) -> Arc<dyn Source> {
-    source.for_query(&SourceContext { query: query.into(), scratch: scratch.clone(), is_continuous: false }).unwrap()
+    source
+        .for_query(&SourceContext {
+            query: query.into(),
+            scratch: scratch.clone(),
+            is_continuous: false,
+            is_read_elsewhere: false,
+        })
+        .unwrap()
 }
 
 async fn reading(dir: &Dir, options: Pairs<'_>) -> Arc<dyn Source> {
@@ -193,6 +200,6 @@ async fn without_a_quiet_time_a_file_just_written_goes_at_once() {
     cursor.discard(&range).await.unwrap();
     assert!(names(&dir.folder()).await.is_empty());
 
-    let refused = crate::fixture::source(&dir.folder(), &columns(), &[("settle_time", "2 hours")]).await;
-    assert!(refused.err().unwrap().to_string().contains("`quiet_time` is shorter than `settle_time`"));
+    let refused = crate::fixture::source(&dir.folder(), &id_and_name(), &[("settle_time", "2 hours")]).await;
+    fails(refused, &["`quiet_time` is shorter than `settle_time`"]);
 }

@@ -32,7 +32,12 @@ pub(crate) async fn source(listen: impl ToString, schema: &Schema, others: Pairs
 }
 
 pub(crate) fn in_folder(source: Result<Arc<dyn Source>>, folder: &Folder) -> Arc<dyn Source> {
-    let context = SourceContext { query: "query".into(), scratch: folder.clone(), is_continuous: false };
+    let context = SourceContext {
+        query: "query".into(),
+        scratch: folder.clone(),
+        is_continuous: false,
+        is_read_elsewhere: false,
+    };
     source.unwrap().for_query(&context).unwrap()
 }
 

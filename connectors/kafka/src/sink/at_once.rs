@@ -40,7 +40,8 @@ impl Forwarder {
             return Ok(Arc::clone(outbox));
         }
         let timeout = self.output.cluster.settings.retry.timeout().as_millis().clamp(1000, i32::MAX as u128);
-        let defaults = [("linger.ms", "0"), ("message.timeout.ms", &timeout.to_string())];
+        // With no wait at all, each row of a steady stream gets a request of its own, and those queue at the broker.
+        let defaults = [("linger.ms", "0.3"), ("message.timeout.ms", &timeout.to_string())];
         Ok(Arc::clone(outbox.insert(Arc::new(Outbox::new(&self.output, &defaults, &[])?))))
     }
 

@@ -13,7 +13,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use rillway_connector::{
-    Error, OpenSink, Options, OutputMode, Result, Retry, Sink, SinkContext, SinkDefinition, Staging,
+    Error, OpenSink, Options, OutputMode, Reach, Result, Retry, Sink, SinkContext, SinkDefinition, Staging,
 };
 
 use self::at_once::Forwarder;
@@ -85,6 +85,14 @@ impl KafkaSink {
             is_at_once,
         })))
     }
+
+    async fn ready(&self, context: SinkContext) -> Result<OpenKafka> {
+        let output = &self.0;
+        output.layout.register().await?;
+        let transactions = Arc::new(Transactions::new(Arc::clone(output), context.clone()));
+        let staging = Staging::new(Target(Arc::clone(&transactions))).open(context).await?;
+        Ok(OpenKafka { staging, transactions, forwarder: Forwarder::new(Arc::clone(output))? })
+    }
 }
 
 #[async_trait]
@@ -97,12 +105,18 @@ impl Sink for KafkaSink {
         true
     }
 
+    fn reach(&self) -> Reach {
+        Reach::Publishing
+    }
+
+    /// Only a delivery starts a session, which fences that of the last worker to deliver.
+    async fn join(&self, context: SinkContext) -> Result<Arc<dyn OpenSink>> {
+        Ok(Arc::new(self.ready(SinkContext { is_fresh: false, ..context }).await?))
+    }
+
     async fn open(&self, context: SinkContext) -> Result<Arc<dyn OpenSink>> {
-        let output = &self.0;
-        output.layout.register().await?;
-        let transactions = Arc::new(Transactions::new(Arc::clone(output), context.clone()));
-        let staging = Staging::new(Target(Arc::clone(&transactions))).open(context).await?;
-        let forwarder = Forwarder::new(Arc::clone(output))?;
-        Ok(Arc::new(OpenKafka { staging, transactions, forwarder }))
+        let sink = self.ready(context).await?;
+        sink.transactions.take_over().await?;
+        Ok(Arc::new(sink))
     }
 }

@@ -65,6 +65,20 @@ impl Transactions {
         Self { output, context, id, session: Mutex::default(), opening: Mutex::default() }
     }
 
+    /// Claims the sink for this run, and starts on its first session.
+    pub(super) async fn take_over(self: &Arc<Self>) -> Result<()> {
+        let SinkContext { scratch, generation, .. } = &self.context;
+        self.check_owner().await?;
+        // Rows at once need no transactions, and no right to them, unless an earlier run may have left one open.
+        if self.output.is_at_once && scratch.stat(OWNER).await?.is_none() {
+            return Ok(());
+        }
+        scratch.put(OWNER, Owner { generation: *generation }.to_json().to_string().into()).await?;
+        ledger::prepare(&self.output).await?;
+        *self.opening.lock() = Some(tokio::spawn(Arc::clone(self).first_session()));
+        Ok(())
+    }
+
     /// Whether the first session has been made or has failed, unless that has been settled.
     pub(super) fn has_opened(&self) -> Option<bool> {
         self.opening.lock().as_ref().map(JoinHandle::is_finished)
@@ -201,18 +215,6 @@ pub(super) struct Target(pub(super) Arc<Transactions>);
 impl Deliver for Target {
     fn describe(&self) -> String {
         self.0.output.describe()
-    }
-
-    async fn open(&self, context: &SinkContext) -> Result<()> {
-        self.0.check_owner().await?;
-        // Rows at once need no transactions, and no right to them, unless an earlier run may have left one open.
-        if self.0.output.is_at_once && context.scratch.stat(OWNER).await?.is_none() {
-            return Ok(());
-        }
-        context.scratch.put(OWNER, Owner { generation: context.generation }.to_json().to_string().into()).await?;
-        ledger::prepare(&self.0.output).await?;
-        *self.0.opening.lock() = Some(tokio::spawn(Arc::clone(&self.0).first_session()));
-        Ok(())
     }
 
     async fn deliver(&self, commit: CommitId, epoch: Epoch, mut rows: BatchStream) -> Result<()> {

@@ -17,6 +17,8 @@ use super::tracks::{Survey, Track, Tracks};
 use super::watch::{Sighting, Watch};
 use crate::client::{PartitionId, persist};
 
+/// How often a cursor that fetches nothing asks where the partitions end.
+const POLL: Duration = Duration::from_millis(10);
 /// The least time between two looks that the continuous executor, or an idle timeout, leads to.
 const LOOK_PAUSE: Duration = Duration::from_millis(100);
 /// A continuous query that is this many offsets behind asks for the ends, so that its partitions catch up together.
@@ -107,9 +109,13 @@ impl KafkaCursor {
         if let Some(sighting) = watch.take()? {
             self.is_in_doubt |= !self.tracks.extend(sighting);
         }
-        let mut may_have_more = false;
+        let (mut may_have_more, is_fetching) = (false, self.source.fetches_ahead());
         for track in &mut self.tracks.all {
-            let peek = if track.backlog() > 0 { Peek::Unknown } else { prefetch.peek(&track.slot, track.planned) };
+            let peek = if is_fetching && track.backlog() == 0 {
+                prefetch.peek(&track.slot, track.planned)
+            } else {
+                Peek::Unknown
+            };
             may_have_more |= !matches!(peek, Peek::Arrived { end, lag: 0 } if end == track.planned);
             match peek {
                 Peek::Arrived { end, lag } => (track.end, track.lag) = (track.end.max(end), lag),
@@ -117,7 +123,7 @@ impl KafkaCursor {
                 Peek::Failed => self.is_in_doubt = true,
             }
         }
-        let wants_look = match query.as_ref().is_some_and(|query| query.is_continuous) {
+        let wants_look = match is_fetching && query.as_ref().is_some_and(|query| query.is_continuous) {
             true => self.tracks.all.iter().any(|it| it.lag > FAR_BEHIND) && self.looked_at.elapsed() >= LOOK_PAUSE,
             false => may_have_more,
         };
@@ -146,7 +152,7 @@ impl KafkaCursor {
             for (&number, &(from, to)) in logged.partitions.iter().filter(|(_, (from, to))| from < to) {
                 self.taken += to.abs_diff(from);
                 let index = self.tracks.index_of(&PartitionId::new(topic, number));
-                if let Some(index) = index.filter(|_| self.source.query.is_some()) {
+                if let Some(index) = index.filter(|_| self.source.query.is_some() && self.source.fetches_ahead()) {
                     self.source.prefetch.warm(&self.tracks.all[index].slot, from);
                 }
             }
@@ -240,6 +246,9 @@ impl Cursor for KafkaCursor {
         let news = self.source.prefetch.news.notified();
         if std::mem::take(&mut self.was_fruitful) {
             return;
+        }
+        if !self.source.fetches_ahead() {
+            return tokio::time::sleep(POLL).await;
         }
         // A feed that has failed brings no news until `next` starts it again.
         if self.is_in_doubt || self.checked_at.is_none_or(|at| at.elapsed() < 2 * REST) {

@@ -46,6 +46,11 @@ impl KafkaSource {
         Self { prefetch: Arc::new(Prefetch::new(Arc::clone(&input), query.is_some())), input, query }
     }
 
+    /// Whether the cursor learns of messages by fetching them for the readers.
+    fn fetches_ahead(&self) -> bool {
+        self.query.as_ref().is_none_or(|query| !query.is_read_elsewhere)
+    }
+
     fn start(&self) -> &Boundary {
         match &self.input.start {
             // A batch is over all that the topics hold, and nothing comes after their latest offsets.

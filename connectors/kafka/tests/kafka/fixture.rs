@@ -247,7 +247,14 @@ pub(crate) fn appended(rows: &RecordBatch) -> SinkDefinition {
 }
 
 pub(crate) fn in_query(source: &dyn Source, is_continuous: bool) -> Arc<dyn Source> {
-    source.for_query(&SourceContext { query: "query".into(), scratch: Folder::memory(), is_continuous }).unwrap()
+    source
+        .for_query(&SourceContext {
+            query: "query".into(),
+            scratch: Folder::memory(),
+            is_continuous,
+            is_read_elsewhere: false,
+        })
+        .unwrap()
 }
 
 pub(crate) fn whole(source: &dyn Source) -> Scan {

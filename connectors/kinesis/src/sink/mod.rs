@@ -88,6 +88,10 @@ fn partition_keys(rows: &RecordBatch, columns: &[usize]) -> Result<StringArray> 
 
 #[async_trait]
 impl Target for Producer {
+    fn overwrites(&self) -> bool {
+        false
+    }
+
     fn describe(&self) -> String {
         format!("kinesis {} ({})", self.stream.given, self.format.format().name())
     }

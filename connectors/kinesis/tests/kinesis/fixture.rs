@@ -74,7 +74,7 @@ pub(crate) async fn sink(mut options: Options, like: &RecordBatch, mode: OutputM
 }
 
 pub(crate) fn context(query: &str, scratch: &Folder) -> SourceContext {
-    SourceContext { query: query.to_owned(), scratch: scratch.clone(), is_continuous: false }
+    SourceContext { query: query.to_owned(), scratch: scratch.clone(), is_continuous: false, is_read_elsewhere: false }
 }
 
 impl Server {

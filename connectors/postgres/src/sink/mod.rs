@@ -10,7 +10,7 @@ use std::sync::Arc;
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 use rillway_connector::{
-    Error, NetChanges, OpenSink, Options, OutputMode, Result, Retry, Sink, SinkContext, SinkDefinition,
+    Error, NetChanges, OpenSink, Options, OutputMode, Reach, Result, Retry, Sink, SinkContext, SinkDefinition,
 };
 use tokio_postgres::Client;
 
@@ -123,6 +123,10 @@ impl Sink for PostgresSink {
 
     fn can_forward(&self) -> bool {
         self.0.mode != OutputMode::Complete
+    }
+
+    fn reach(&self) -> Reach {
+        Reach::Publishing
     }
 
     async fn open(&self, context: SinkContext) -> Result<Arc<dyn OpenSink>> {

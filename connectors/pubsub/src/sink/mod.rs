@@ -9,7 +9,7 @@ use arrow::array::RecordBatch;
 use async_trait::async_trait;
 use futures::TryStreamExt;
 use rillway_connector::{
-    BatchStream, Commit, CommitId, Deliver, Epoch, OpenSink, Options, Result, Sink, SinkContext, SinkDefinition,
+    BatchStream, Commit, CommitId, Deliver, Epoch, OpenSink, Options, Reach, Result, Sink, SinkContext, SinkDefinition,
     Staged, Staging, Writer,
 };
 
@@ -38,6 +38,10 @@ impl Sink for TopicSink {
     /// A row has a lasting id only once it is committed.
     fn can_forward(&self) -> bool {
         self.encoder.id_attribute.is_none()
+    }
+
+    fn reach(&self) -> Reach {
+        Reach::Publishing
     }
 
     async fn open(&self, context: SinkContext) -> Result<Arc<dyn OpenSink>> {

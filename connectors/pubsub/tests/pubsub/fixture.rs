@@ -30,7 +30,14 @@ pub(crate) async fn source(columns: Vec<Column>, options: Pairs<'_>) -> Result<A
 }
 
 pub(crate) fn in_folder(source: Arc<dyn Source>, folder: &Folder) -> Arc<dyn Source> {
-    source.for_query(&SourceContext { query: "query".into(), scratch: folder.clone(), is_continuous: false }).unwrap()
+    source
+        .for_query(&SourceContext {
+            query: "query".into(),
+            scratch: folder.clone(),
+            is_continuous: false,
+            is_read_elsewhere: false,
+        })
+        .unwrap()
 }
 
 pub(crate) async fn sink(schema: SchemaRef, options: Pairs<'_>) -> Result<Arc<dyn Sink>> {

@@ -37,7 +37,12 @@ pub async fn check_source(source: &dyn Source, expected: &RecordBatch) {
         check(source, budget).await;
     }
     for is_continuous in [false, true] {
-        let context = SourceContext { query: "kit".to_owned(), scratch: Folder::memory(), is_continuous };
+        let context = SourceContext {
+            query: "kit".to_owned(),
+            scratch: Folder::memory(),
+            is_continuous,
+            is_read_elsewhere: false,
+        };
         if let Some(source) = source.for_query(&context) {
             check(&*source, by_rows(3)).await;
         }

@@ -104,7 +104,12 @@ impl Log {
         // A checkpoint may change executors at any restart. Runs come in pairs, and each of a pair gets both in time.
         self.runs += 1;
         let is_continuous = self.runs.is_multiple_of(3);
-        let context = SourceContext { query: "kit".to_owned(), scratch: process.folder(), is_continuous };
+        let context = SourceContext {
+            query: "kit".to_owned(),
+            scratch: process.folder(),
+            is_continuous,
+            is_read_elsewhere: false,
+        };
         let source = source.for_query(&context).unwrap_or(source);
         let (result, crash) = (self.follow(&*source, &process, until).await, process.end());
         if let (Err(error), None) = (result, &crash) {

@@ -46,7 +46,7 @@ impl Broker {
 }
 
 fn context(query: &str, folder: &Folder) -> SourceContext {
-    SourceContext { query: query.into(), scratch: folder.clone(), is_continuous: false }
+    SourceContext { query: query.into(), scratch: folder.clone(), is_continuous: false, is_read_elsewhere: false }
 }
 
 fn batch(ids: impl IntoIterator<Item = i64>) -> RecordBatch {
