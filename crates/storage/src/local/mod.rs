@@ -1,5 +1,6 @@
 //! Files on this machine. Each call makes one trip to the blocking pool.
 
+mod directory;
 mod durable;
 mod walk;
 
@@ -12,6 +13,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use bytes::Bytes;
 
+pub use self::directory::in_directory;
 use self::durable::Draft;
 use crate::location::segments;
 use crate::{Error, FileInfo, Filter, Lock, Result, Storage, Upload};
@@ -25,7 +27,7 @@ pub(crate) struct Local {
 
 impl Local {
     pub(crate) fn new(path: &Path) -> Result<Self> {
-        let root = std::path::absolute(path).map_err(|cause| Error::from_io("find", path.display().to_string(), cause));
+        let root = directory::absolute(path).map_err(|cause| Error::from_io("find", path.display().to_string(), cause));
         let shown: PathBuf = path.components().filter(|part| *part != Component::CurDir).collect();
         Ok(Self { root: root?, shown: if shown.as_os_str().is_empty() { ".".into() } else { shown } })
     }

@@ -80,3 +80,12 @@ async fn a_name_that_is_not_text_is_reported_rather_than_skipped() {
     let message = folder.list().await.unwrap_err().to_string();
     assert!(message.contains("caf") && message.contains("Rename"), "{message}");
 }
+
+#[tokio::test]
+async fn a_task_may_have_a_working_directory_of_its_own() {
+    let directory = tempfile::tempdir().unwrap();
+    let folder = rillway_storage::in_directory(directory.path().into(), async { Folder::open("out") }).await.unwrap();
+    folder.put("a", "rows".into()).await.unwrap();
+    assert_eq!(std::fs::read(directory.path().join("out/a")).unwrap(), b"rows");
+    assert_eq!(folder.to_string(), "out");
+}
