@@ -9,7 +9,7 @@ use async_trait::async_trait;
 use futures::{StreamExt, stream};
 use rillway_connector::versioned::Versioned;
 use rillway_connector::{
-    BatchStream, Budget, Connector, Cursor, Error, Options, Partition, Position, Range, Result, Scan, Source,
+    Backlog, BatchStream, Budget, Connector, Cursor, Error, Options, Partition, Position, Range, Result, Scan, Source,
     SourceContext, SourceDefinition, Split, Status,
 };
 use serde::{Deserialize, Serialize};
@@ -206,6 +206,10 @@ impl Cursor for RateCursor {
 
     fn position(&self) -> Position {
         Position(Span { from: self.last.to, ..self.last }.to_json())
+    }
+
+    fn backlog(&self) -> Option<Backlog> {
+        Some(Backlog { unit: "records", partitions: vec![self.seen_due.saturating_sub(self.last.to)] })
     }
 
     fn status(&self) -> Status {

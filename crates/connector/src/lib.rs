@@ -28,6 +28,8 @@ pub use registry::{Column, Connector, Registry, SinkDefinition, SourceDefinition
 pub use report::{BadRecord, Findings, OnError, Report};
 pub use retry::{Attempts, Retry};
 pub use sink::{Commit, OpenSink, OutputMode, Reach, Sink, SinkContext, Staged, StagedEpoch, Writer};
-pub use source::{BatchStream, Budget, Cursor, Partition, Position, Range, Scan, Source, SourceContext, Split, Status};
+pub use source::{
+    Backlog, BatchStream, Budget, Cursor, Partition, Position, Range, Scan, Source, SourceContext, Split, Status,
+};
 pub use spool::{Feed, Inbox, Messages, Spool, SpoolOptions};
 pub use units::{CommitId, Epoch, EventTime, Generation};

@@ -111,6 +111,11 @@ pub trait Cursor: Send {
     /// Where the cursor stands, as of its last range.
     fn status(&self) -> Status;
 
+    /// How much input no range has taken yet, as of its last range, if the source can tell without asking anyone.
+    fn backlog(&self) -> Option<Backlog> {
+        None
+    }
+
     /// Looks at the input as it is now, and names any partitions with input that [`status`](Self::status) may not show
     /// after the next call of `next`. It gives `None` if it cannot look yet. Only what this proves silent turns idle, so
     /// a cursor whose `next` works from an earlier look must implement it.
@@ -193,6 +198,15 @@ pub struct Partition {
     pub name: String,
     /// Whether it holds input that no range has taken yet.
     pub has_backlog: bool,
+}
+
+/// How much input a cursor has not taken yet.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Backlog {
+    /// What is counted, in the plural: `records` or `files`.
+    pub unit: &'static str,
+    /// The count for each of [`Status::partitions`], in their order.
+    pub partitions: Vec<u64>,
 }
 
 /// What a task wants of a split.

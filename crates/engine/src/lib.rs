@@ -24,7 +24,7 @@ pub use handle::QueryHandle;
 pub use job::Job;
 pub use query::{Executor, Query, RunOptions};
 pub use rillway_connector::{self as connector, Epoch, EventTime, OutputMode, Registry};
-pub use rillway_driver::{Cadence, Clock, Every, Listener, Progress, Trigger, progress};
+pub use rillway_driver::{Cadence, Clock, Event, Every, Listener, Observer, Progress, Trigger, progress};
 pub use rillway_operators::processor;
 pub use rillway_sql::STACK_BYTES;
 pub use rillway_state as state;

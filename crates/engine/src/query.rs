@@ -51,6 +51,8 @@ pub struct RunOptions {
     pub clock: Arc<dyn Clock>,
     /// Who gets each epoch's report.
     pub listener: Option<Listener>,
+    /// Who is told all that happens to each query, also between epochs. `rillway-metrics` has one.
+    pub observer: Option<crate::Observer>,
 }
 
 impl Default for RunOptions {
@@ -64,6 +66,7 @@ impl Default for RunOptions {
             drain: false,
             clock: Arc::new(SystemClock),
             listener: None,
+            observer: None,
         }
     }
 }
@@ -103,6 +106,11 @@ impl Query {
         let (query, _) = self.build(&plan, &RunOptions::default()).await?;
         let sink = query.sinks[&query.sink].describe();
         Ok(format!("{}: write {sink} in {} mode\n{plan}", self.name, self.sink.mode))
+    }
+
+    /// The graph that the figures of its [`Progress`] refer to.
+    pub async fn pipeline(&self) -> Result<Arc<crate::progress::Pipeline>> {
+        Ok(self.build(&self.plan()?, &RunOptions::default()).await?.0.pipeline)
     }
 
     /// Starts the query by itself.
@@ -195,6 +203,7 @@ impl Query {
             backend: Arc::clone(&self.session.settings.backend),
             partitions: options.partitions,
         };
+        let pipeline = Arc::new(rillway_stages::pipeline(plan, &setup, &sinks));
         let tuning = Tuning { shows_at_once, stack_bytes: rillway_sql::STACK_BYTES };
         let executor = match options.executor {
             Executor::MicroBatch => MicroBatch::new(plan, setup).map(|executor| Box::new(executor) as _),
@@ -216,6 +225,8 @@ impl Query {
             trigger: options.trigger,
             drain: options.drain,
             clock: Arc::clone(&options.clock),
+            pipeline,
+            observer: options.observer.clone(),
             listener: Arc::new(move |progress| {
                 latest.send_replace(Some(progress.clone()));
                 listener.as_ref().map_or(Ok(()), |listener| listener(progress))

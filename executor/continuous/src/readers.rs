@@ -62,7 +62,7 @@ impl Readers {
             *outlets += Scanner::outlets(stages, source);
             let (stages, source) = (Arc::clone(stages), source.to_owned());
             threads.spawn(format!("reader-{number}"), move || {
-                serve(Scanner::new(&stages, &source, first_outlet), &received)
+                serve(Scanner::new(&stages, &source, first_outlet).numbered(number), &received)
             })?;
             readers.push(Reader { orders, is_used: false });
         }

@@ -46,6 +46,10 @@ impl Epochs {
         self.steps.waiters.attendant.clone()
     }
 
+    pub(crate) fn next_epoch(&self) -> Epoch {
+        self.steps.next_epoch
+    }
+
     pub(crate) async fn run(mut self, mut stop: watch::Receiver<bool>) -> Result<()> {
         let mut result = self.run_epochs(&mut stop).await;
         let steps = &mut self.steps;
@@ -123,7 +127,8 @@ impl Epochs {
             let settled = if self.steps.waiters.begin_look() { self.steps.inputs.settled().await? } else { Vec::new() };
             let mut start = self.look(true, true).await?;
             let emptied = self.steps.inputs.emptied(settled, &start.ranges);
-            let (began, has_backlog) = (start.began, self.steps.inputs.left_backlog(&start.ranges));
+            let (began, now) = (start.began, start.now);
+            let has_backlog = self.steps.inputs.left_backlog(&start.ranges);
             let is_spent = self.steps.open.as_ref().is_some_and(|open| self.steps.inputs.are_spent(&open.readings));
             let is_limited = is_spent || (has_backlog && self.steps.inputs.have_row_limits(&start.ranges));
             start.ends_epoch = has_backlog || self.steps.epoch_ends_at(began) <= began;
@@ -135,6 +140,8 @@ impl Epochs {
                 self.steps.run(start).await?;
             } else if self.steps.inputs.are_finished(&self.steps.watermarks) {
                 break;
+            } else {
+                self.steps.tell_waiting(now);
             }
             let steps = &mut self.steps;
             steps.waiters.end_look(&emptied, Epoch(steps.next_epoch.0 + u64::from(steps.open.is_some())));

@@ -9,7 +9,7 @@ use rillway_connector::{Epoch, EventTime, OpenSink, Range, Staged};
 use rillway_state::{Change, TableSpec};
 
 use crate::Result;
-use crate::progress::OperatorProgress;
+use crate::progress::{NodeRows, OperatorProgress, TaskProgress};
 
 /// Runs a query's operators. The driver decides what each epoch reads and when it counts.
 ///
@@ -96,6 +96,8 @@ pub struct Reading {
     pub rows: u64,
     /// Each partition that had rows, with their greatest event time if any had one.
     pub partitions: BTreeMap<String, Option<EventTime>>,
+    /// How many rows each of them had.
+    pub partition_rows: BTreeMap<String, u64>,
     /// How many rows lay beyond the source's horizon.
     pub beyond_horizon: u64,
     /// How many bad records were skipped.
@@ -111,6 +113,7 @@ impl Reading {
         self.skipped += more.skipped;
         self.beyond_horizon += more.beyond_horizon;
         more.unknown_keys.into_iter().for_each(|(key, times)| *self.unknown_keys.entry(key).or_default() += times);
+        more.partition_rows.into_iter().for_each(|(name, rows)| *self.partition_rows.entry(name).or_default() += rows);
         for (partition, time) in more.partitions {
             let latest = self.partitions.entry(partition).or_default();
             *latest = time.max(*latest);
@@ -132,6 +135,10 @@ pub struct Outcome {
     pub state: BTreeMap<String, TableChanges>,
     /// The figures of each operator that keeps state.
     pub operators: Vec<OperatorProgress>,
+    /// The rows of each node of the pipeline, by its id.
+    pub nodes: Vec<NodeRows>,
+    /// The figures of each task.
+    pub tasks: Vec<TaskProgress>,
 }
 
 /// What changed in one state table.

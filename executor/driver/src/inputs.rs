@@ -1,5 +1,7 @@
 //! The sources' cursors: rebuilding them, and asking them for each epoch's ranges.
 
+mod standing;
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use futures::future::select_all;
@@ -272,6 +274,7 @@ impl Inputs {
                 description: input.binding.source.describe(),
                 start_offset: std::mem::replace(&mut input.reported_offset, input.status.offset.clone()),
                 end_offset: input.status.offset.clone(),
+                standing: input.standing(name, &reading, watermarks),
                 num_input_rows: reading.rows,
                 num_skipped_records: reading.skipped,
                 num_future_rows: reading.beyond_horizon,

@@ -1,11 +1,19 @@
 //! What is reported of each epoch. As JSON it has the shape of Spark's `StreamingQueryProgress`.
 
+mod figures;
+mod pipeline;
+mod standing;
+
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use rillway_connector::EventTime;
-use serde::Serialize;
+use serde::{Deserialize, Serialize, Serializer};
 use serde_json::Value;
+
+pub use figures::{Figures, NodeRows, TaskProgress};
+pub use pipeline::{Node, NodeKind, Pipeline};
+pub use standing::{Follows, PartitionProgress, Standing};
 
 /// The report of one epoch, or of a run that found nothing to do.
 #[derive(Debug, Clone, Default, Serialize)]
@@ -40,6 +48,16 @@ pub struct Progress {
     pub sources: Vec<SourceProgress>,
     /// The sink.
     pub sink: SinkProgress,
+    /// The rows of each node of the query's [`Pipeline`], by its id.
+    #[serde(rename = "nodeRows")]
+    pub nodes: Vec<NodeRows>,
+    /// Each task, by node and number. JSON has only those that had rows.
+    #[serde(serialize_with = "with_rows")]
+    pub tasks: Vec<TaskProgress>,
+}
+
+fn with_rows<S: Serializer>(tasks: &[TaskProgress], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_seq(tasks.iter().filter(|task| task.rows_in > 0 || task.rows_out > 0))
 }
 
 /// Times in milliseconds. Those after `trigger_execution` are in the background, and but for `commit_wait` are shared by
@@ -89,9 +107,11 @@ pub struct EventTimes {
 }
 
 /// One operator's state.
-#[derive(Debug, Clone, Default, Serialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct OperatorProgress {
+    /// Its id in the [`Pipeline`].
+    pub node: usize,
     /// What `explain` calls it.
     pub operator_name: String,
     /// How many rows it keeps.
@@ -136,6 +156,9 @@ pub struct SourceProgress {
     /// How much of the input known so far has been read, from 0 to 1.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fraction_read: Option<f64>,
+    /// Its backlog, and its partitions.
+    #[serde(flatten)]
+    pub standing: Standing,
 }
 
 /// The sink's share of an epoch.
@@ -158,7 +181,7 @@ pub(crate) fn rate(rows: u64, duration: Duration) -> f64 {
 }
 
 /// An instant in RFC 3339, or `None` for the watermark of a stream that has not spoken.
-pub(crate) fn instant(time: EventTime) -> Option<String> {
+pub fn instant(time: EventTime) -> Option<String> {
     const YEAR_1: i64 = -62_135_596_800_000_000;
     const YEAR_10000: i64 = 253_402_300_800_000_000;
     let time = chrono::DateTime::from_timestamp_micros(

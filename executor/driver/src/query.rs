@@ -43,6 +43,10 @@ pub struct Query {
     pub clock: Arc<dyn Clock>,
     /// Who gets its progress.
     pub listener: Listener,
+    /// The graph that its figures refer to.
+    pub pipeline: Arc<crate::progress::Pipeline>,
+    /// Who is told all that happens to it.
+    pub observer: Option<crate::Observer>,
 }
 
 impl Query {

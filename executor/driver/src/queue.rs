@@ -1,5 +1,6 @@
 //! The way from the epoch loop to the committer, and back.
 
+use std::mem::take;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -90,7 +91,8 @@ impl Queue {
     }
 
     /// Hands an epoch over, once the committer is near enough.
-    pub(crate) async fn finished(&self, mut ended: Ended, outcome: Outcome) -> Result<()> {
+    pub(crate) async fn finished(&self, mut ended: Ended, mut outcome: Outcome) -> Result<()> {
+        (ended.progress.nodes, ended.progress.tasks) = (take(&mut outcome.nodes), take(&mut outcome.tasks));
         let changes = outcome.state.values().flat_map(|table| &table.changes);
         let rows = changes.map(|change| change.rows().num_rows() as u64).sum::<u64>().max(outcome.rows_out);
         let (shares, asked) = ((1 + rows / ROWS_PER_SHARE).min(SHARES.into()) as u32, Instant::now());

@@ -9,9 +9,11 @@ use rillway_state::Archive;
 use rillway_storage::Folder;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
+use tracing::Instrument;
 
 use crate::committer::{Committer, publish};
 use crate::epochs::Epochs;
+use crate::events::Witness;
 use crate::inputs::Inputs;
 use crate::queue::{self, Inbox};
 use crate::record::Record;
@@ -25,6 +27,7 @@ pub struct Recovered {
     epochs: Epochs,
     committer: Committer,
     inbox: Inbox,
+    witness: Witness,
 }
 
 impl Query {
@@ -32,6 +35,12 @@ impl Query {
     ///
     /// A query that does not fit the checkpoint is refused before anything in it changes.
     pub async fn recover(mut self) -> Result<Recovered> {
+        let mut witness = Witness::starting(&mut self);
+        let (epochs, committer, inbox) = witness.recovers(Box::pin(self.take_over())).await?;
+        Ok(Recovered { epochs, committer, inbox, witness })
+    }
+
+    async fn take_over(mut self) -> Result<(Epochs, Committer, Inbox)> {
         let folder = self.checkpoint.clone().unwrap_or_else(Folder::memory);
         let claim = Claim::new(folder.clone()).await?;
         Record::resume(&self, claim.history(), &folder)?;
@@ -93,7 +102,7 @@ impl Query {
         committer.begin(inputs.starting_point(&history, next_epoch)).await?;
         let (queue, inbox) = queue::channel();
         let steps = Steps::new(self, query_id, inputs, watermarks, sinks, queue, next_epoch);
-        Ok(Recovered { epochs: Epochs::new(steps, &history), committer, inbox })
+        Ok((Epochs::new(steps, &history), committer, inbox))
     }
 }
 
@@ -113,12 +122,16 @@ impl Recovered {
     /// Whatever the reason, the epochs that have run are committed and published first. Dropping the future is as safe
     /// as a crash.
     pub async fn run(self, stop: watch::Receiver<bool>) -> Result<()> {
-        // A task of its own keeps the bookkeeping's computing off the data path too. It ends with the set.
-        let mut committer = JoinSet::new();
-        committer.spawn(self.committer.run(self.inbox));
-        let ran = self.epochs.run(stop).await;
-        let committed = committer.join_next().await.unwrap_or(Ok(Ok(())));
-        committed.map_err(|error| Error::Failed(format!("commits have stopped: {error}")))?.and(ran)
+        let next_epoch = self.epochs.next_epoch();
+        let run = async move {
+            // A task of its own keeps the bookkeeping's computing off the data path too. It ends with the set.
+            let mut committer = JoinSet::new();
+            committer.spawn(self.committer.run(self.inbox).in_current_span());
+            let ran = self.epochs.run(stop).await;
+            let committed = committer.join_next().await.unwrap_or(Ok(Ok(())));
+            committed.map_err(|error| Error::Failed(format!("commits have stopped: {error}")))?.and(ran)
+        };
+        self.witness.runs(next_epoch, Box::pin(run)).await
     }
 }
 

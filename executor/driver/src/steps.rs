@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use rillway_connector::{Epoch, EventTime};
 use rillway_log::EpochPlan;
+use tracing::Instrument;
 
 use crate::caught_up::Waiters;
 use crate::committer::Sinks;
@@ -14,7 +15,7 @@ use crate::inspector::Readers;
 use crate::progress::{Durations, EventTimes, SinkProgress, instant, millis, rate};
 use crate::queue::{Ended, Queue, Receipt, stopped};
 use crate::watermark::Watermarks;
-use crate::{Error, Progress, Query, Reading, Result, Work};
+use crate::{Error, Event, Progress, Query, Reading, Result, Work};
 
 /// A step about to run.
 pub(crate) struct Start {
@@ -89,6 +90,14 @@ impl Steps {
     }
 
     pub(crate) async fn run(&mut self, start: Start) -> Result<()> {
+        if self.open.is_none() {
+            self.query.tell(&Event::Began(self.next_epoch));
+        }
+        let span = tracing::error_span!("epoch", epoch = self.next_epoch.0);
+        self.step(start).instrument(span).await
+    }
+
+    async fn step(&mut self, start: Start) -> Result<()> {
         let Start { ranges, now, began, is_resumed, drains, ends_epoch } = start;
         let mut open = self.open.take().unwrap_or_else(|| OpenEpoch {
             plan: EpochPlan { epoch: self.next_epoch, processing_time: now, ranges: BTreeMap::new() },
@@ -193,13 +202,26 @@ impl Steps {
         self.waiters.published(Epoch(self.next_epoch.0 - self.unpublished as u64));
     }
 
+    /// The watermark and what it waits for, while there is no input.
+    fn event_times(&self, now: EventTime) -> EventTimes {
+        let held_by = self.watermarks.clone().advance(self.inputs.observe(&BTreeMap::new(), false), now);
+        EventTimes { max: None, watermark: instant(self.watermarks.query), held_by }
+    }
+
+    /// Tells the observer of a look at `now` that found nothing, unless an open epoch is about to say more.
+    pub(crate) fn tell_waiting(&self, now: EventTime) {
+        if self.query.observer.is_some() && self.open.is_none() {
+            let (event_time, sources) = (&self.event_times(now), &self.inputs.standings(&self.watermarks));
+            self.query.tell(&Event::Waiting { next_epoch: self.next_epoch, event_time, sources });
+        }
+    }
+
     pub(crate) fn report_nothing_to_do(&mut self) -> Result<()> {
         let now = self.query.clock.now();
-        let held_by = self.watermarks.clone().advance(self.inputs.observe(&BTreeMap::new(), false), now);
         let progress = Progress {
             timestamp: instant(now).unwrap_or_default(),
             batch_id: self.next_epoch.0,
-            event_time: EventTimes { max: None, watermark: instant(self.watermarks.query), held_by },
+            event_time: self.event_times(now),
             state_operators: self.query.executor.operators(),
             sources: self.inputs.report(BTreeMap::new(), &self.watermarks, now),
             ..self.report.clone()

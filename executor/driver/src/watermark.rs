@@ -77,6 +77,19 @@ impl Watermarks {
         self.sources.get(source).map_or(EventTime::MIN, |mark| mark.watermark)
     }
 
+    /// The watermark that one partition gives, once it has spoken, and whether it is idle.
+    pub(crate) fn of_partition(
+        &self,
+        source: &str,
+        partition: &str,
+        options: WatermarkOptions,
+        surveyed_at: EventTime,
+    ) -> Option<(Option<EventTime>, bool)> {
+        let mark = self.sources.get(source)?.partitions.get(if options.per_partition { partition } else { "" })?;
+        let watermark = (mark.max_event_time > EventTime::MIN).then(|| behind(mark.max_event_time, options.delay));
+        Some((watermark, mark.is_idle(options.idle_timeout, surveyed_at)))
+    }
+
     /// Takes in what the sources with watermarks were like at `now`, and names the input that the watermark waits for.
     pub(crate) fn advance<'a>(
         &mut self,
@@ -102,6 +115,20 @@ impl Watermarks {
         // When every input is idle, none is waited for.
         self.query = self.query.max(slowest.as_ref().map_or(fastest, |(time, _)| *time));
         slowest.map(|(_, name)| name)
+    }
+}
+
+/// The watermark that a row at `time` leads to, in whole milliseconds.
+fn behind(time: EventTime, delay: i64) -> EventTime {
+    // Only a drain may take the watermark to its ceiling.
+    let behind = time.min(EventTime(i64::MAX - 1)).minus(delay).0;
+    EventTime(behind.saturating_sub(behind.rem_euclid(1_000)))
+}
+
+impl PartitionMark {
+    fn is_idle(&self, timeout: Option<Duration>, surveyed_at: EventTime) -> bool {
+        self.active_at < surveyed_at
+            && timeout.is_some_and(|timeout| self.active_at <= surveyed_at.minus(duration_micros(timeout)))
     }
 }
 
@@ -140,10 +167,7 @@ impl SourceMark {
         }
         self.has_caught_up |= status.is_some_and(|status| !status.has_backlog());
 
-        let timeout = options.idle_timeout.filter(|_| status.is_some()).map(duration_micros);
-        let is_idle = |mark: &PartitionMark| {
-            mark.active_at < *surveyed_at && timeout.is_some_and(|timeout| mark.active_at <= surveyed_at.minus(timeout))
-        };
+        let is_idle = |mark: &PartitionMark| status.is_some() && mark.is_idle(options.idle_timeout, *surveyed_at);
         let slowest =
             self.partitions.iter().filter(|(_, mark)| !is_idle(mark)).min_by_key(|(_, mark)| mark.max_event_time);
         let fastest = self.partitions.values().map(|mark| mark.max_event_time).max();
@@ -151,9 +175,7 @@ impl SourceMark {
             || (options.per_partition && status.is_none())
             || (options.waits_at_cuts && *is_cut);
         if let Some(time) = slowest.map(|(_, mark)| mark.max_event_time).or(fastest).filter(|_| !is_held) {
-            // Only a drain may take the watermark to its ceiling.
-            let behind = time.min(EventTime(i64::MAX - 1)).minus(options.delay).0;
-            self.watermark = self.watermark.max(EventTime(behind.saturating_sub(behind.rem_euclid(1_000))));
+            self.watermark = self.watermark.max(behind(time, options.delay));
         }
         slowest.map(|(name, _)| name.clone())
     }

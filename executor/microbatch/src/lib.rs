@@ -31,6 +31,8 @@ struct ScanTask {
     splits: Vec<Split>,
     horizon: EventTime,
     first_outlet: usize,
+    /// Its place among the tasks of its source.
+    number: usize,
 }
 
 impl MicroBatch {
@@ -82,7 +84,7 @@ impl MicroBatch {
 }
 
 fn scan(stages: &Stages, context: &Context, task: ScanTask) -> Result<(String, Reading, Vec<Delivery>)> {
-    let mut scanner = Scanner::new(stages, &task.source, task.first_outlet);
+    let mut scanner = Scanner::new(stages, &task.source, task.first_outlet).numbered(task.number);
     Ok((task.source.clone(), scanner.read(context, &task.splits, task.horizon)?, scanner.finish(context)?))
 }
 
@@ -120,9 +122,10 @@ impl Executor for MicroBatch {
         for (name, source) in stages.sources() {
             let Some(range) = work.ranges.get(name) else { continue };
             let horizon = work.horizons.get(name).copied().unwrap_or(EventTime::MAX);
-            for splits in share_splits(source.split(range, self.threads).await?, self.threads) {
+            let shares = share_splits(source.split(range, self.threads).await?, self.threads);
+            for (number, splits) in shares.into_iter().enumerate() {
                 let first_outlet = self.number_outlets(Scanner::outlets(&stages, name));
-                tasks.push(ScanTask { source: name.clone(), splits, horizon, first_outlet });
+                tasks.push(ScanTask { source: name.clone(), splits, horizon, first_outlet, number });
             }
         }
         let mut readings = BTreeMap::<_, Reading>::new();

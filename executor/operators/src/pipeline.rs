@@ -34,12 +34,14 @@ pub struct StepContext<'a> {
     pub max_event_time: Option<EventTime>,
     /// How many rows were beyond the horizon.
     pub beyond_horizon: u64,
+    /// How many rows have passed each place, by the number of steps still to come there.
+    pub passed: Vec<u64>,
 }
 
 impl<'a> StepContext<'a> {
     /// A context without a horizon, that has seen no rows.
     pub fn new(tick: Tick, tables: &'a HashMap<usize, Arc<JoinTable>>) -> Self {
-        Self { tick, tables, horizon: EventTime::MAX, max_event_time: None, beyond_horizon: 0 }
+        Self { tick, tables, horizon: EventTime::MAX, max_event_time: None, beyond_horizon: 0, passed: Vec::new() }
     }
 
     fn observe(&mut self, rows: &RecordBatch, column: usize) {
@@ -67,6 +69,7 @@ impl Pipeline {
 
     /// Runs the steps on `chunk`. `out` never gets an empty chunk.
     pub fn run(&self, chunk: Chunk, context: &mut StepContext<'_>, out: Output<'_>) -> Result<()> {
+        context.passed.resize(context.passed.len().max(self.steps.len() + 1), 0);
         run(&self.steps, chunk, context, out)
     }
 }
@@ -78,6 +81,7 @@ fn run(steps: &[(Step, SchemaRef)], mut chunk: Chunk, context: &mut StepContext<
         if count == 0 {
             return Ok(());
         }
+        context.passed[steps.len() - place] += count as u64;
         let tables = context.tables;
         let mut rest = |chunk: Chunk| run(&steps[place + 1..], chunk, context, out);
         match step {
@@ -113,6 +117,7 @@ fn run(steps: &[(Step, SchemaRef)], mut chunk: Chunk, context: &mut StepContext<
             Step::Late { column, rule } => chunk.rows = late_rows(rows, *column, *rule, &context.tick)?,
         }
     }
+    context.passed[0] += chunk.rows.num_rows() as u64;
     if chunk.rows.num_rows() == 0 { Ok(()) } else { out(Chunk { rows: unpacked(chunk.rows, |_| false)?, ..chunk }) }
 }
 

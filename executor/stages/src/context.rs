@@ -7,6 +7,7 @@ use rillway_connector::{EventTime, OpenSink};
 use rillway_driver::{Error, Result, Work};
 use rillway_operators::{JoinTable, Tick};
 use tokio::runtime::Handle;
+use tracing::Span;
 
 use crate::Statics;
 
@@ -18,6 +19,8 @@ pub struct Context {
     pub(crate) tables: Arc<HashMap<usize, Arc<JoinTable>>>,
     pub(crate) sinks: Arc<BTreeMap<String, Arc<dyn OpenSink>>>,
     pub(crate) runtime: Handle,
+    /// What tasks log under, on whichever thread they run.
+    pub(crate) span: Span,
 }
 
 impl Context {
@@ -30,6 +33,7 @@ impl Context {
             tables: Arc::clone(&statics.tables),
             sinks: Arc::clone(&work.sinks),
             runtime: Handle::current(),
+            span: Span::current(),
         }
     }
 

@@ -1,6 +1,7 @@
 #![doc = include_str!("../README.md")]
 
 mod context;
+mod graph;
 mod outlet;
 mod partition;
 mod scan;
@@ -8,8 +9,10 @@ mod setup;
 mod stages;
 mod statics;
 mod tally;
+mod watch;
 
 pub use context::Context;
+pub use graph::pipeline;
 pub use outlet::{Delivery, Outlet};
 pub use partition::{Partition, Partitions};
 pub use scan::{Scanner, dead_letter_batch, dead_letter_schema, share_splits};

@@ -3,6 +3,7 @@
 use futures::FutureExt;
 use rillway_connector::Writer;
 use rillway_driver::Finishing;
+use rillway_driver::progress::Figures;
 use rillway_operators::{Chunk, Error, Exchange, Result, Shuffled};
 
 use crate::context::failure;
@@ -42,6 +43,8 @@ pub enum Delivery {
         /// Their writer.
         writer: Finishing,
     },
+    /// What a task has counted.
+    Figures(Figures),
 }
 
 impl<'a> Outlet<'a> {
@@ -95,8 +98,8 @@ impl<'a> Outlet<'a> {
     /// Ends the epoch. A sink's writer finishes on another thread, so that no row waits for a sync.
     pub fn finish(&mut self, context: &Context) -> rillway_driver::Result<Option<Delivery>> {
         let (Some(writer), Destination::Sink(name)) = (self.writer.take(), self.to) else { return self.pass_on() };
-        let runtime = context.runtime.clone();
-        let finishing = context.runtime.spawn_blocking(move || runtime.block_on(writer.finish()));
+        let (runtime, span) = (context.runtime.clone(), context.span.clone());
+        let finishing = context.runtime.spawn_blocking(move || span.in_scope(|| runtime.block_on(writer.finish())));
         let stopped = |error: tokio::task::JoinError| rillway_driver::Error::Failed(error.to_string());
         let writer = async move { Ok(finishing.await.map_err(stopped)??) }.boxed();
         Ok(Some(Delivery::Sink { name: name.clone(), task: self.task, rows: std::mem::take(&mut self.rows), writer }))

@@ -1,11 +1,15 @@
 //! The partitions of the stages, which hold the state.
 
+use std::sync::Arc;
+
 use rillway_connector::{EventTime, OutputMode};
 use rillway_driver::Result;
-use rillway_driver::progress::OperatorProgress;
+use rillway_driver::progress::{OperatorProgress, TaskProgress};
 use rillway_operators::{Chunk, StepContext, Task};
 use rillway_state::{Backend, Change, Table};
 
+use crate::graph::{Probe, count};
+use crate::watch::watched;
 use crate::{Context, Outlet, Stages, Tally};
 
 /// One range of key groups of one stage.
@@ -17,9 +21,31 @@ pub struct Partition {
     inbox: Vec<Vec<Chunk>>,
     /// How many rows of the epoch proved late here.
     late: u64,
+    /// What it has counted in this epoch: of itself, and at each place on its route.
+    own: TaskProgress,
+    passed: Vec<u64>,
+    probes: Arc<[Probe]>,
+    has_run: bool,
 }
 
 impl Partition {
+    /// The `index`th partition of `stage`, empty, with its state in `backend`.
+    pub fn new(stages: &Stages, stage: usize, index: usize, backend: &dyn Backend) -> Result<Self> {
+        let whole = &stages.stages[stage];
+        let tables = whole.operator.tables().into_iter().map(|spec| Table::new(&spec, backend));
+        Ok(Self {
+            stage,
+            is_first: index == 0,
+            tables: tables.collect::<Result<_, _>>()?,
+            inbox: vec![Vec::new(); whole.inputs],
+            late: 0,
+            own: TaskProgress::new(whole.id, index),
+            passed: Vec::new(),
+            probes: Arc::clone(&whole.route.probes),
+            has_run: false,
+        })
+    }
+
     /// Adds rows to those that wait at `input`.
     pub fn receive(&mut self, input: usize, chunks: Vec<Chunk>) {
         self.inbox[input].extend(chunks);
@@ -29,22 +55,27 @@ impl Partition {
     pub fn run(&mut self, stages: &Stages, context: &Context, outlet: &mut Outlet<'_>) -> Result<()> {
         let stage = &stages.stages[self.stage];
         let inputs = std::mem::replace(&mut self.inbox, vec![Vec::new(); stage.inputs]);
-        let task = Task {
-            inputs,
-            tables: &mut self.tables,
-            tick: context.tick,
-            is_first: self.is_first,
-            late: &mut self.late,
-        };
+        self.own.rows_in += inputs.iter().flatten().map(|chunk| chunk.rows.num_rows() as u64).sum::<u64>();
         let mut steps = StepContext::new(context.tick, &context.tables);
-        context.enter(|| {
-            if stages.mode == OutputMode::Complete {
-                // An empty result replaces the last one too.
-                outlet.open_writer(context)?;
+        steps.passed = std::mem::take(&mut self.passed);
+        let result = watched(context, &stage.label, &mut self.own, || {
+            if !std::mem::replace(&mut self.has_run, true) {
+                let rows: usize = self.tables.iter().map(|table| table.store().rows()).sum();
+                tracing::info!("the task starts with {rows} rows of state");
             }
-            let mut out = |chunk| outlet.push(context, chunk);
-            stage.operator.process(task, &mut |chunk| stage.route.pipeline.run(chunk, &mut steps, &mut out))
-        })
+            let (tables, late) = (&mut self.tables, &mut self.late);
+            let task = Task { inputs, tables, tick: context.tick, is_first: self.is_first, late };
+            context.enter(|| {
+                if stages.mode == OutputMode::Complete {
+                    // An empty result replaces the last one too.
+                    outlet.open_writer(context)?;
+                }
+                let mut out = |chunk| outlet.push(context, chunk);
+                stage.operator.process(task, &mut |chunk| stage.route.pipeline.run(chunk, &mut steps, &mut out))
+            })
+        });
+        self.passed = steps.passed;
+        result
     }
 
     /// The processing time at which it should run even without rows.
@@ -59,7 +90,12 @@ impl Partition {
 
     /// Ends the epoch, and counts what it changed here into `tally`.
     pub fn end_epoch(&mut self, tally: &mut Tally) {
-        self.measure(tally);
+        let fresh = TaskProgress::new(self.own.node, self.own.task);
+        let mut own = std::mem::replace(&mut self.own, fresh);
+        (own.state_rows, own.state_bytes) = self.measure(tally);
+        own.rows_out = count(&self.probes, &self.passed, &mut tally.counted);
+        self.passed.fill(0);
+        tally.counted.tasks.push(own);
         tally.count_late(self.stage, std::mem::take(&mut self.late));
         for table in &mut self.tables {
             let changes = table.take_changes();
@@ -67,15 +103,18 @@ impl Partition {
         }
     }
 
-    fn measure(&self, tally: &mut Tally) {
+    /// Counts the rows and the bytes of its state into `tally`, and gives them.
+    fn measure(&self, tally: &mut Tally) -> (u64, u64) {
+        let stores = || self.tables.iter().map(Table::store);
+        let rows: u64 = stores().map(|store| store.rows() as u64).sum();
+        let bytes: u64 = stores().map(|store| store.bytes() as u64).sum();
         if !self.tables.is_empty() {
             let figures = tally.figures(self.stage);
             figures.num_shuffle_partitions += 1;
-            for store in self.tables.iter().map(Table::store) {
-                figures.num_rows_total += store.rows() as u64;
-                figures.memory_used_bytes += store.bytes() as u64;
-            }
+            figures.num_rows_total += rows;
+            figures.memory_used_bytes += bytes;
         }
+        (rows, bytes)
     }
 }
 
@@ -88,11 +127,7 @@ impl Partitions {
     pub fn new(stages: &Stages, backend: &dyn Backend) -> Result<Self> {
         let mut all = Vec::new();
         for (number, stage) in stages.stages.iter().enumerate() {
-            let partition = |index| {
-                let tables = stage.operator.tables().into_iter().map(|spec| Table::new(&spec, backend));
-                let (tables, inbox) = (tables.collect::<Result<_, _>>()?, vec![Vec::new(); stage.inputs]);
-                Ok(Partition { stage: number, is_first: index == 0, tables, inbox, late: 0 })
-            };
+            let partition = |index| Partition::new(stages, number, index, backend);
             let count = if stage.node.routing == 0 { 1 } else { stages.partitioner.partitions() };
             all.push((0..count).map(partition).collect::<Result<_>>()?);
         }
@@ -126,7 +161,9 @@ impl Partitions {
     /// The size of each operator's state.
     pub fn operators(&self, stages: &Stages) -> Vec<OperatorProgress> {
         let mut tally = Tally::default();
-        self.0.iter().flatten().for_each(|partition| partition.measure(&mut tally));
+        for partition in self.0.iter().flatten() {
+            partition.measure(&mut tally);
+        }
         tally.into_outcome(stages).operators
     }
 

@@ -7,10 +7,13 @@ use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use arrow::error::ArrowError;
 use futures::StreamExt;
 use rillway_connector::{BadRecord, EventTime, Findings, Report, Scan, Split};
+use rillway_driver::progress::{Figures, TaskProgress};
 use rillway_driver::{Reading, Result};
 use rillway_operators::{Chunk, StepContext};
 
+use crate::graph::count;
 use crate::stages::Reader;
+use crate::watch::watched;
 use crate::{Context, Delivery, Outlet, Stages};
 
 /// One task's reading of one source.
@@ -21,6 +24,9 @@ pub struct Scanner<'a> {
     /// One for each route.
     outlets: Vec<Outlet<'a>>,
     dead_letters: Option<Outlet<'a>>,
+    /// What it has counted in this epoch: of the nodes on its routes, and of itself.
+    figures: Figures,
+    own: TaskProgress,
 }
 
 impl<'a> Scanner<'a> {
@@ -47,13 +53,29 @@ impl<'a> Scanner<'a> {
                 .map(|(route, task)| Outlet::new(stages, &route.to, task))
                 .collect(),
             dead_letters: reader.dead_letters.as_ref().map(|to| Outlet::new(stages, to, first_outlet + routes.len())),
+            figures: Figures::default(),
+            own: TaskProgress::new(reader.id, 0),
         }
+    }
+
+    /// Gives it a number among the tasks of its source, for its figures and its log.
+    #[must_use]
+    pub fn numbered(mut self, task: usize) -> Self {
+        self.own.task = task;
+        self
     }
 
     /// Reads `splits`. Event times beyond `horizon` do not move the watermark.
     pub fn read(&mut self, context: &Context, splits: &[Split], horizon: EventTime) -> Result<Reading> {
-        let mut reading = Reading::default();
-        context.enter(|| splits.iter().try_for_each(|split| self.read_split(context, split, horizon, &mut reading)))?;
+        let (mut reading, mut timed) = (Reading::default(), self.own.clone());
+        watched(context, self.name, &mut timed, || {
+            context.enter(|| splits.iter().try_for_each(|split| self.read_split(context, split, horizon, &mut reading)))
+        })?;
+        self.own.duration_ms = timed.duration_ms;
+        self.own.rows_in += reading.rows;
+        let rows = self.figures.node(self.reader.id);
+        rows.rows_in += reading.rows + reading.skipped;
+        rows.rows_out += reading.rows;
         Ok(reading)
     }
 
@@ -62,10 +84,13 @@ impl<'a> Scanner<'a> {
         self.outlets.iter_mut().filter_map(|outlet| outlet.pass_on().transpose()).collect()
     }
 
-    /// See [`Outlet::finish`].
+    /// See [`Outlet::finish`]. The last delivery is the task's figures.
     pub fn finish(&mut self, context: &Context) -> Result<Vec<Delivery>> {
+        let (mut figures, fresh) = (std::mem::take(&mut self.figures), TaskProgress::new(self.own.node, self.own.task));
+        figures.tasks.push(std::mem::replace(&mut self.own, fresh));
         let outlets = self.outlets.iter_mut().chain(&mut self.dead_letters);
-        outlets.filter_map(|outlet| outlet.finish(context).transpose()).collect()
+        let rows = outlets.filter_map(|outlet| outlet.finish(context).transpose());
+        rows.chain([Ok(Delivery::Figures(figures))]).collect()
     }
 
     fn read_split(
@@ -78,6 +103,7 @@ impl<'a> Scanner<'a> {
         let Reader { setup, used, routes, .. } = self.reader;
         let mut steps: Vec<_> = routes.iter().map(|_| StepContext::new(context.tick, &context.tables)).collect();
         steps.iter_mut().for_each(|steps| steps.horizon = horizon);
+        let rows_before = reading.rows;
         let mut batches = context.runtime.block_on(setup.source.read(split, &self.scan))?;
         loop {
             let batch = context.runtime.block_on(batches.next()).transpose()?;
@@ -85,6 +111,9 @@ impl<'a> Scanner<'a> {
             reading.add(Reading { skipped, unknown_keys: unknown_keys.into_iter().collect(), ..Reading::default() });
             if let Some(sink) = self.dead_letters.as_mut().filter(|_| !kept.is_empty()) {
                 sink.push(context, Chunk::insert(dead_letter_batch(self.name, &kept)?))?;
+                if let Some(id) = self.reader.dead_letters_id {
+                    self.figures.node(id).rows_in += kept.len() as u64;
+                }
             }
             let Some(batch) = batch else { break };
             reading.rows += batch.num_rows() as u64;
@@ -99,6 +128,10 @@ impl<'a> Scanner<'a> {
                 }
             }
         }
+        for (route, steps) in routes.iter().zip(&steps) {
+            self.own.rows_out += count(&route.probes, &steps.passed, &mut self.figures);
+        }
+        *reading.partition_rows.entry(split.partition.clone()).or_default() += reading.rows - rows_before;
         let latest = reading.partitions.entry(split.partition.clone()).or_default();
         *latest = steps.iter().map(|steps| steps.max_event_time).fold(*latest, Option::max);
         reading.beyond_horizon += steps.iter().map(|steps| steps.beyond_horizon).max().unwrap_or(0);

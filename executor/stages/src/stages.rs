@@ -13,12 +13,28 @@ use rillway_planner::plan::{Kind, Node, SourceUse, Step, TableJoin};
 use rillway_state::Partitioner;
 
 use crate::context::failure;
+use crate::graph::{Graph, Probe};
 use crate::{Setup, SourceSetup};
 
 #[derive(Clone)]
 pub(crate) struct Route {
     pub(crate) pipeline: Pipeline,
     pub(crate) to: Destination,
+    /// How many steps it has, and where among them the rows of the graph's nodes are counted.
+    steps: usize,
+    pub(crate) probes: Arc<[Probe]>,
+}
+
+impl Route {
+    /// A route of no steps. It ends in `node` of the graph, if that is drawn.
+    fn new(to: Destination, node: Option<usize>) -> Self {
+        Self { pipeline: Pipeline::default(), to, steps: 0, probes: Arc::default() }.probed(node, Some(0), None)
+    }
+
+    fn probed(self, node: Option<usize>, enters: Option<usize>, leaves: Option<usize>) -> Self {
+        let probe = node.map(|node| Probe { node, enters, leaves });
+        Self { probes: self.probes.iter().copied().chain(probe).collect(), ..self }
+    }
 }
 
 #[derive(Clone)]
@@ -31,6 +47,8 @@ pub(crate) struct Stage {
     pub(crate) operator: Arc<dyn Operator>,
     pub(crate) node: Stateful,
     pub(crate) label: String,
+    /// Its id in the graph.
+    pub(crate) id: usize,
     pub(crate) inputs: usize,
     pub(crate) route: Route,
 }
@@ -46,6 +64,8 @@ pub struct Stages {
     pub(crate) sink: String,
     pub(crate) mode: OutputMode,
     pub(crate) partitioner: Partitioner,
+    /// How many nodes the graph has.
+    pub(crate) nodes: usize,
 }
 
 /// A source, and where its rows go.
@@ -54,17 +74,23 @@ pub(crate) struct Reader {
     pub(crate) used: SourceUse,
     pub(crate) routes: Vec<Route>,
     pub(crate) dead_letters: Option<Destination>,
+    /// Its id in the graph, and that of its dead letters.
+    pub(crate) id: usize,
+    pub(crate) dead_letters_id: Option<usize>,
 }
 
 impl Stages {
     /// Cuts `plan`.
     pub fn new(plan: &Plan, setup: &Setup) -> rillway_driver::Result<Self> {
-        let mut readers = BTreeMap::new();
+        let (mut readers, graph) = (BTreeMap::new(), Graph::new(plan, setup));
         for (name, used) in &plan.sources {
             let missing = || rillway_driver::Error::Refused(format!("the source `{name}` was not given"));
             let setup = setup.sources.get(name).ok_or_else(missing)?.clone();
             let dead_letters = setup.dead_letter.clone().map(Destination::Sink);
-            readers.insert(name.clone(), Reader { setup, used: used.clone(), routes: Vec::new(), dead_letters });
+            let id = graph.sources.get(name.as_str()).copied().ok_or_else(missing)?;
+            let dead_letters_id = graph.dead_letters.get(name.as_str()).copied();
+            let reader = Reader { setup, used: used.clone(), routes: Vec::new(), dead_letters, id, dead_letters_id };
+            readers.insert(name.clone(), reader);
         }
         let mut stages = Self {
             stages: Vec::new(),
@@ -74,11 +100,13 @@ impl Stages {
             sink: setup.sink.clone(),
             mode: plan.mode,
             partitioner: Partitioner::new(setup.partitions),
+            nodes: graph.nodes.len(),
         };
-        let late = |(name, branch)| Some((branch, setup.sources.get::<String>(name)?.late_rows.as_ref()?));
-        for (root, sink) in [(&plan.root, &setup.sink)].into_iter().chain(plan.late_rows.iter().filter_map(late)) {
-            let route = Route { pipeline: Pipeline::default(), to: Destination::Sink(sink.clone()) };
-            stages.walk(root, route).map_err(failure)?;
+        let late = plan.late_rows.iter().filter_map(|(name, branch)| {
+            Some((branch, setup.sources.get(name)?.late_rows.as_ref()?, graph.late_rows.get(name.as_str()).copied()))
+        });
+        for (root, sink, id) in [(&plan.root, &setup.sink, Some(graph.sink))].into_iter().chain(late) {
+            stages.walk(root, Route::new(Destination::Sink(sink.clone()), id), &graph).map_err(failure)?;
         }
         Ok(stages)
     }
@@ -121,27 +149,30 @@ impl Stages {
         self.stages.iter().flat_map(of_stage).collect()
     }
 
-    fn walk(&mut self, node: &Node, route: Route) -> Result<()> {
+    fn walk(&mut self, node: &Node, route: Route, graph: &Graph<'_>) -> Result<()> {
+        let (id, here) = (graph.id(node), Some(route.steps));
         match &node.kind {
             Kind::Scan(source) => self.readers.get_mut(source).into_iter().for_each(|it| it.routes.push(route.clone())),
-            Kind::Seed(table) => self.seeds.push((*table, route)),
-            Kind::Union => node.inputs.iter().try_for_each(|input| self.walk(input, route.clone()))?,
+            Kind::Seed(table) => self.seeds.push((*table, route.probed(id, here, here))),
+            Kind::Union => {
+                let route = route.probed(id, here, here);
+                node.inputs.iter().try_for_each(|input| self.walk(input, route.clone(), graph))?;
+            }
             Kind::Step(step) => {
                 if let Step::TableJoin(join) = step {
                     self.table_joins.push(join.as_ref().clone());
                 }
                 let pipeline = route.pipeline.preceded_by(step.clone(), node.schema.clone());
-                self.walk(&node.inputs[0], Route { pipeline, ..route })?;
+                let steps = route.steps + 1;
+                self.walk(&node.inputs[0], Route { pipeline, steps, ..route }.probed(id, Some(steps), here), graph)?;
             }
             Kind::Stateful(stateful) => {
                 let (stage, label) = (self.stages.len(), node.label.clone().unwrap_or_default());
                 let (operator, inputs) = (operator(node, stateful)?, node.inputs.len());
-                self.stages.push(Stage { operator, node: stateful.as_ref().clone(), label, inputs, route });
+                let (route, own_id) = (route.probed(id, None, here), id.unwrap_or_default());
+                self.stages.push(Stage { operator, node: stateful.as_ref().clone(), label, id: own_id, inputs, route });
                 for (input, feeder) in node.inputs.iter().enumerate() {
-                    self.walk(
-                        feeder,
-                        Route { pipeline: Pipeline::default(), to: Destination::Stage { stage, input } },
-                    )?;
+                    self.walk(feeder, Route::new(Destination::Stage { stage, input }, id), graph)?;
                 }
             }
         }

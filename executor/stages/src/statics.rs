@@ -7,11 +7,13 @@ use std::time::Duration;
 use arrow::array::RecordBatch;
 use async_trait::async_trait;
 use rillway_connector::{Epoch, EventTime};
+use rillway_driver::progress::Figures;
 use rillway_driver::{Error, Result};
 use rillway_operators::{Chunk, JoinTable, StepContext};
 use rillway_planner::plan::TableJoin;
 
 use crate::context::failure;
+use crate::graph::count;
 use crate::{Context, Delivery, Outlet, Stages};
 
 /// Answers the batch queries in a plan's `tables`.
@@ -67,7 +69,9 @@ impl Statics {
                 let mut steps = StepContext::new(context.tick, &context.tables);
                 let mut out = |chunk| outlet.push(&context, chunk);
                 context.enter(|| route.pipeline.run(Chunk::insert(rows), &mut steps, &mut out))?;
-                outlet.pass_on()
+                let mut figures = Figures::default();
+                count(&route.probes, &steps.passed, &mut figures);
+                outlet.pass_on().map(|rows| rows.into_iter().chain([Delivery::Figures(figures)]))
             };
             deliveries
                 .extend(tokio::task::spawn_blocking(send).await.map_err(|error| Error::Data(error.to_string()))??);

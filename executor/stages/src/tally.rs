@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use rillway_driver::progress::OperatorProgress;
+use rillway_driver::progress::{Figures, NodeRows, OperatorProgress};
 use rillway_driver::{Finishing, Outcome, TableChanges};
 use rillway_operators::Chunk;
 use rillway_state::Change;
@@ -15,8 +15,8 @@ pub struct Tally {
     /// By the number of their outlet: the sink, how many rows it got, and the writer.
     writers: BTreeMap<usize, (String, u64, Finishing)>,
     state: BTreeMap<String, TableChanges>,
-    /// By stage.
-    figures: BTreeMap<usize, OperatorProgress>,
+    /// Its operators are numbered by stage.
+    pub(crate) counted: Figures,
 }
 
 impl Tally {
@@ -29,6 +29,7 @@ impl Tally {
                 shares.for_each(|(partition, share)| receive(stage, partition, input, share));
             }
             Delivery::Sink { name, task, rows, writer } => drop(self.writers.insert(task, (name, rows, writer))),
+            Delivery::Figures(figures) => self.add_figures(figures),
         }
     }
 
@@ -38,34 +39,42 @@ impl Tally {
         for (name, table) in other.state {
             self.state.entry(name).or_default().add_partition(table.changes, table.rows);
         }
-        for (stage, theirs) in other.figures {
-            let ours = self.figures(stage);
-            ours.num_rows_total += theirs.num_rows_total;
-            ours.num_rows_updated += theirs.num_rows_updated;
-            ours.num_rows_removed += theirs.num_rows_removed;
-            ours.num_rows_dropped_by_watermark += theirs.num_rows_dropped_by_watermark;
-            ours.memory_used_bytes += theirs.memory_used_bytes;
-            ours.num_shuffle_partitions += theirs.num_shuffle_partitions;
-        }
+        self.add_figures(other.counted);
+    }
+
+    /// Counts in the figures of tasks that ran elsewhere.
+    pub fn add_figures(&mut self, figures: Figures) {
+        self.counted.add(figures);
+    }
+
+    /// Takes the figures out, to be sent to another tally.
+    pub fn take_figures(&mut self) -> Figures {
+        std::mem::take(&mut self.counted)
     }
 
     /// What the epoch came to, once all its tasks are counted in.
     pub fn into_outcome(self, stages: &Stages) -> Outcome {
         let named = |(stage, figures): (usize, OperatorProgress)| OperatorProgress {
+            node: stages.stages[stage].id,
             operator_name: stages.stages[stage].label.clone(),
             ..figures
         };
-        let stateful = self.figures.into_iter().rev().filter(|(_, figures)| figures.num_shuffle_partitions > 0);
+        let Figures { mut nodes, mut tasks, operators } = self.counted;
+        nodes.resize(stages.nodes, NodeRows::default());
+        tasks.sort_by_key(|task| (task.node, task.task));
+        let stateful = operators.into_iter().rev().filter(|(_, figures)| figures.num_shuffle_partitions > 0);
         Outcome {
             rows_out: self.writers.values().filter(|(sink, ..)| *sink == stages.sink).map(|(_, rows, _)| rows).sum(),
             writers: self.writers.into_values().map(|(sink, _, writer)| (sink, writer)).collect(),
             state: self.state,
             operators: stateful.map(named).collect(),
+            nodes,
+            tasks,
         }
     }
 
     pub(crate) fn figures(&mut self, stage: usize) -> &mut OperatorProgress {
-        self.figures.entry(stage).or_default()
+        self.counted.operators.entry(stage).or_default()
     }
 
     pub(crate) fn count_late(&mut self, stage: usize, rows: u64) {

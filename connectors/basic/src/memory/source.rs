@@ -8,8 +8,8 @@ use async_trait::async_trait;
 use futures::{StreamExt, stream};
 use rillway_connector::versioned::Versioned;
 use rillway_connector::{
-    BatchStream, Budget, Cursor, Error, Partition, Position, Range, Result, Scan, Source, SourceDefinition, Split,
-    Status,
+    Backlog, BatchStream, Budget, Cursor, Error, Partition, Position, Range, Result, Scan, Source, SourceDefinition,
+    Split, Status,
 };
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -218,6 +218,11 @@ impl Cursor for MemoryCursor {
 
     fn position(&self) -> Position {
         Position(self.source.write(0, self.taken))
+    }
+
+    fn backlog(&self) -> Option<Backlog> {
+        let end = self.frozen_at.unwrap_or(self.source.feed.pushed.borrow().rows);
+        Some(Backlog { unit: "records", partitions: vec![end.saturating_sub(self.taken)] })
     }
 
     fn status(&self) -> Status {

@@ -174,6 +174,11 @@ impl Backlog {
         }
     }
 
+    /// How many files each of [`Self::partitions`] has in the queue.
+    pub(super) fn queued(&self) -> Vec<u64> {
+        if self.partitions.is_empty() { vec![0] } else { self.partitions.values().map(|&count| count as u64).collect() }
+    }
+
     pub(super) fn partitions(&self) -> Vec<Partition> {
         if self.partitions.is_empty() {
             return vec![Partition { name: partition_of("").to_owned(), has_backlog: false }];

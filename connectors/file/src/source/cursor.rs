@@ -271,6 +271,10 @@ impl Cursor for FileCursor {
         Position(self.ledger.to_json())
     }
 
+    fn backlog(&self) -> Option<rillway_connector::Backlog> {
+        Some(rillway_connector::Backlog { unit: "files", partitions: self.backlog.queued() })
+    }
+
     fn status(&self) -> Status {
         let last = self.ledger.last.as_ref().map(|name| self.source.place.root.describe(name));
         Status {

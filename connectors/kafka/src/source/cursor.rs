@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use rillway_connector::versioned::Versioned;
-use rillway_connector::{Budget, Cursor, Partition, Position, Range, Result, Status};
+use rillway_connector::{Backlog, Budget, Cursor, Partition, Position, Range, Result, Status};
 
 use super::KafkaSource;
 use super::budget::share;
@@ -217,6 +217,10 @@ impl Cursor for KafkaCursor {
 
     fn position(&self) -> Position {
         Position(self.offsets.to_json())
+    }
+
+    fn backlog(&self) -> Option<Backlog> {
+        Some(Backlog { unit: "records", partitions: self.tracks.all.iter().map(Track::backlog).collect() })
     }
 
     fn status(&self) -> Status {
