@@ -65,6 +65,10 @@ struct Keeper(Arc<Mutex<Vec<String>>>);
 
 #[async_trait]
 impl Target for Keeper {
+    fn overwrites(&self) -> bool {
+        false
+    }
+
     fn describe(&self) -> String {
         "keeper".into()
     }
