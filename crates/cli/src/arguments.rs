@@ -20,6 +20,8 @@ pub(crate) enum Command {
     Batch(JobFile),
     /// Show a job's incremental plan: what is kept in state, and what frees it
     Explain(JobFile),
+    /// Run many queries in one process, started and stopped by SQL or by a JSON API
+    Serve(crate::serve::Serve),
 }
 
 #[derive(Debug, Args)]
@@ -54,6 +56,11 @@ pub(crate) struct Run {
     /// End the stream when the run ends, so that every window is written
     #[arg(long)]
     pub(crate) drain: bool,
+    /// Serve the web page, /metrics and the JSON API here. Clients can only look
+    #[arg(long, value_name = "ADDR")]
+    pub(crate) listen: Option<String>,
+    #[command(flatten)]
+    pub(crate) access: crate::serve::AccessFlags,
 }
 
 #[derive(Debug, Clone, Copy, ValueEnum)]

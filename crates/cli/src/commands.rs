@@ -6,7 +6,7 @@ use std::sync::Arc;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use indicatif::MultiProgress;
-use rillway::{Error, Folder, Job, QueryHandle, Result, RunOptions};
+use rillway::{Error, Folder, Job, QueryHandle, Registry, Result, RunOptions};
 use tokio::sync::mpsc;
 
 use crate::arguments::{Command, JobFile, Run};
@@ -20,6 +20,7 @@ pub(crate) async fn execute(command: Command, bars: &MultiProgress) -> Result<()
     crate::signals::survive_file_size_limit();
     match command {
         Command::Run(arguments) => run(arguments, bars).await,
+        Command::Serve(arguments) => crate::serve::serve(arguments).await,
         Command::Batch(file) => {
             for query in load(file, bars).await?.queries() {
                 query.run_batch().await?;
@@ -38,7 +39,15 @@ pub(crate) async fn execute(command: Command, bars: &MultiProgress) -> Result<()
     }
 }
 
-async fn load(JobFile { job, settings }: JobFile, bars: &MultiProgress) -> Result<Job> {
+fn connectors(bars: &MultiProgress) -> Registry {
+    registry(Console { bars: bars.clone(), pending: Vec::new() })
+}
+
+async fn load(file: JobFile, bars: &MultiProgress) -> Result<Job> {
+    load_with(file, connectors(bars)).await
+}
+
+async fn load_with(JobFile { job, settings }: JobFile, connectors: Registry) -> Result<Job> {
     let (name, mut bytes) = (job.display().to_string(), Vec::new());
     let read = std::fs::File::open(&job).and_then(|file| file.take(MAX_JOB_BYTES + 1).read_to_end(&mut bytes));
     read.map_err(|error| Error::Refused(format!("cannot read the job file {name}: {error}")))?;
@@ -47,15 +56,19 @@ async fn load(JobFile { job, settings }: JobFile, bars: &MultiProgress) -> Resul
     }
     let sql =
         String::from_utf8(bytes).map_err(|_| Error::Refused(format!("{name} is not UTF-8 text. Save it as UTF-8")))?;
-    Job::load(&sql, &name, registry(Console { bars: bars.clone(), pending: Vec::new() }), settings).await
+    Job::load(&sql, &name, connectors, settings).await
 }
 
 async fn run(arguments: Run, bars: &MultiProgress) -> Result<()> {
     let (trigger, executor) = arguments.schedule()?;
+    let server = match &arguments.listen {
+        Some(address) => Some(crate::serve::watch(address, &arguments.access, connectors(bars)).await?),
+        None => None,
+    };
     let Run { file, checkpoint, partitions, progress, drain, .. } = arguments;
     let mut signals = crate::signals::listen()?;
     let start = async {
-        let job = load(file, bars).await?;
+        let job = load_with(file, server.as_ref().map_or_else(|| connectors(bars), |it| it.registry().clone())).await?;
         let reporter = Arc::new(Reporter::new(progress.as_deref(), job.queries(), bars)?);
         let mut options = RunOptions::default();
         options.checkpoint = checkpoint.as_deref().map(open_checkpoint).transpose()?;
@@ -63,7 +76,11 @@ async fn run(arguments: Run, bars: &MultiProgress) -> Result<()> {
         (options.trigger, options.executor, options.drain) = (trigger, executor, drain);
         let listening = Arc::clone(&reporter);
         options.listener = Some(Arc::new(move |progress| listening.report(progress)));
-        let queries = job.start(&options).await.inspect_err(|_| reporter.finish(false))?;
+        let queries = match &server {
+            Some(server) => server.attach_job(job, options).await,
+            None => job.start(&options).await,
+        };
+        let queries = queries.inspect_err(|_| reporter.finish(false))?;
         Ok::<_, Error>((queries, reporter))
     };
     let (queries, reporter) = tokio::select! {

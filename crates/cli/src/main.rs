@@ -5,6 +5,7 @@ mod commands;
 mod connectors;
 mod messages;
 mod progress;
+mod serve;
 mod signals;
 
 use std::io::Write;

@@ -1,5 +1,6 @@
 //! Why a job did not run to its end.
 
+use std::any::Any;
 use std::fmt::Display;
 
 use datafusion::error::DataFusionError;
@@ -26,6 +27,12 @@ impl Error {
 
     pub(crate) fn failed(reason: impl Display) -> Self {
         Self::Failed(reason.to_string())
+    }
+
+    /// The failure that a caught panic stands for.
+    pub fn from_panic(payload: &(dyn Any + Send)) -> Self {
+        let message = payload.downcast_ref::<&str>().copied().or_else(|| payload.downcast_ref().map(String::as_str));
+        Self::Failed(format!("panicked: {}", message.unwrap_or("without a message")))
     }
 
     /// The same error, said to be about `place`.

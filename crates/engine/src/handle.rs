@@ -1,5 +1,8 @@
 //! A running query.
 
+use std::panic::AssertUnwindSafe;
+
+use futures::FutureExt;
 use rillway_driver::{Progress, Recovered};
 use tokio::sync::watch;
 use tokio::task::AbortHandle;
@@ -21,7 +24,12 @@ impl QueryHandle {
     pub(crate) fn spawn(name: String, query: Recovered, latest: watch::Receiver<Option<Progress>>) -> Self {
         let ((stop, stopped), (end, ended)) = (watch::channel(false), watch::channel(None));
         let attendant = query.attendant();
-        let task = tokio::spawn(async move { end.send_replace(Some(query.run(stopped).await.map_err(Error::failed))) });
+        let task = tokio::spawn(async move {
+            end.send_replace(Some(match AssertUnwindSafe(query.run(stopped)).catch_unwind().await {
+                Ok(ran) => ran.map_err(Error::failed),
+                Err(panic) => Err(Error::from_panic(&*panic)),
+            }))
+        });
         Self { name, stop, latest, ended, task: task.abort_handle(), attendant }
     }
 
@@ -44,7 +52,7 @@ impl QueryHandle {
 
     /// Whether the query is still running.
     pub fn is_active(&self) -> bool {
-        !self.task.is_finished()
+        self.ended.borrow().is_none() && !self.task.is_finished()
     }
 
     /// The query's id, which lasts as long as its checkpoint.
@@ -71,6 +79,16 @@ impl QueryHandle {
     /// Asks the query to end after its present epoch.
     pub fn request_stop(&self) {
         self.stop.send_replace(true);
+    }
+
+    /// Whether a stop has been asked for.
+    pub fn was_told_to_stop(&self) -> bool {
+        *self.stop.borrow()
+    }
+
+    /// Ends the query without finishing its epoch, which is as safe as a crash.
+    pub fn abort(&self) {
+        self.task.abort();
     }
 
     /// Ends the query after its present epoch, and waits until that is published.

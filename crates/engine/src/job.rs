@@ -59,7 +59,21 @@ impl Job {
     }
 }
 
+/// A query that holds its checkpoint and its state, and has read no input. Dropping it gives the checkpoint back.
+pub struct Ready(Box<dyn FnOnce() -> QueryHandle + Send>);
+
+impl Ready {
+    /// Starts its epochs.
+    pub fn run(self) -> QueryHandle {
+        (self.0)()
+    }
+}
+
 pub(crate) async fn start(queries: &[Query], options: &RunOptions) -> Result<Vec<QueryHandle>> {
+    Ok(recover(queries, options).await?.into_iter().map(Ready::run).collect())
+}
+
+pub(crate) async fn recover(queries: &[Query], options: &RunOptions) -> Result<Vec<Ready>> {
     let mut built = Vec::new();
     for query in queries {
         built.push(query.build(&query.plan()?, options).await?);
@@ -75,5 +89,6 @@ pub(crate) async fn start(queries: &[Query], options: &RunOptions) -> Result<Vec
         };
         recovered.push((name, query.recover().await.map_err(refusal)?, latest));
     }
-    Ok(recovered.into_iter().map(|(name, query, latest)| QueryHandle::spawn(name, query, latest)).collect())
+    let ready = |(name, query, latest)| Ready(Box::new(move || QueryHandle::spawn(name, query, latest)));
+    Ok(recovered.into_iter().map(ready).collect())
 }

@@ -21,7 +21,7 @@ pub use datafusion::logical_expr::JoinType;
 pub use error::{Error, Result};
 pub use frame::{DataFrame, ForeachWriter, Grouped, Keyed, Reader, StreamWriter};
 pub use handle::QueryHandle;
-pub use job::Job;
+pub use job::{Job, Ready};
 pub use query::{Executor, Query, RunOptions};
 pub use rillway_connector::{self as connector, Epoch, EventTime, OutputMode, Registry};
 pub use rillway_driver::{Cadence, Clock, Event, Every, Listener, Observer, Progress, Trigger, progress};

@@ -75,6 +75,8 @@ impl Default for RunOptions {
 #[derive(Clone)]
 pub struct Query {
     pub(crate) name: String,
+    /// What reports call it, if not its name.
+    title: Option<String>,
     pub(crate) session: Session,
     pub(crate) logical: LogicalPlan,
     pub(crate) sink: DeclaredSink,
@@ -91,12 +93,18 @@ impl Query {
                 "{place}: the sink would get two columns named `{name}`. Rename one with AS"
             )));
         }
-        Ok(Self { name: sink.name.clone(), session, logical, sink, place })
+        Ok(Self { name: sink.name.clone(), title: None, session, logical, sink, place })
     }
 
     /// Its name, which is that of its folder in a checkpoint.
     pub fn name(&self) -> &str {
         &self.name
+    }
+
+    /// The same query, called `title` by its handle, its reports and its logs. Its checkpoint keeps its name.
+    #[must_use]
+    pub fn shown_as(self, title: &str) -> Self {
+        Self { title: Some(title.to_owned()), ..self }
     }
 
     /// The incremental plan as text: what is kept in state, and what frees it. It refuses whatever a start would,
@@ -116,6 +124,11 @@ impl Query {
     /// Starts the query by itself.
     pub async fn start(&self, options: &RunOptions) -> Result<QueryHandle> {
         Ok(crate::job::start(std::slice::from_ref(self), options).await?.remove(0))
+    }
+
+    /// Does all of a start that can be refused, so that several queries can start together or not at all.
+    pub async fn recover(&self, options: &RunOptions) -> Result<crate::Ready> {
+        Ok(crate::job::recover(std::slice::from_ref(self), options).await?.remove(0))
     }
 
     pub(crate) fn plan(&self) -> Result<Plan> {
@@ -212,7 +225,7 @@ impl Query {
         let executor = executor.map_err(|error| Error::refused(error).at(&self.place))?;
         let ((latest, receiver), listener) = (watch::channel(None), options.listener.clone());
         let query = rillway_driver::Query {
-            name: self.name.clone(),
+            name: self.title.clone().unwrap_or_else(|| self.name.clone()),
             checkpoint,
             sources,
             sink: self.sink.name.clone(),

@@ -1,1 +1,21 @@
 #![doc = include_str!("../README.md")]
+
+mod access;
+mod attach;
+mod control;
+mod definition;
+mod entry;
+mod http;
+pub mod limits;
+mod secrets;
+mod server;
+mod sql;
+mod store;
+mod submission;
+mod supervisor;
+mod turns;
+
+pub use access::{Access, Connection, Port};
+pub use entry::{QueryInfo, Status};
+pub use server::Server;
+pub use submission::Submission;

@@ -1,12 +1,13 @@
 //! The epoch loop: looks for input as the trigger says, and runs a step over what it finds.
 
 use std::collections::BTreeMap;
+use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 use rillway_connector::{Epoch, EventTime};
 use rillway_log::{EpochPlan, History};
 use tokio::sync::watch;
-use tokio::time::{sleep, sleep_until};
+use tokio::time::sleep_until;
 
 use crate::inputs::{Ranges, only_ranges};
 use crate::queue::{Closing, Receipt, stopped};
@@ -173,7 +174,7 @@ impl Epochs {
                     () = sleep_until(until.unwrap_or_else(Instant::now).into()), if until.is_some() => Wake::Look,
                     () = steps.inputs.ready(&steps.watermarks), if deadline.is_none() => Wake::Look,
                     () = steps.waiters.look_wanted(), if deadline.is_none() => return Ok(()),
-                () = sleep(CLOCK_POLL), if deadline.is_none() && heeds_clock => Wake::Clock,
+                () = sleep_until(next_clock_poll().into()), if deadline.is_none() && heeds_clock => Wake::Clock,
                     Ok(_) = stop.wait_for(|stop| *stop) => Wake::Look,
                     receipt = steps.queue.receipts.recv() => Wake::Receipt(receipt),
                 }
@@ -225,6 +226,13 @@ impl Epochs {
         }
         Ok(is_due)
     }
+}
+
+/// All queries of a process look at the clock at the same moments, so that its threads wake once for them all.
+fn next_clock_poll() -> Instant {
+    static FIRST: LazyLock<Instant> = LazyLock::new(Instant::now);
+    let (first, now) = (*FIRST, Instant::now());
+    now + CLOCK_POLL - Duration::from_nanos(((now - first).as_nanos() % CLOCK_POLL.as_nanos()) as u64)
 }
 
 /// A step that ends its epoch.

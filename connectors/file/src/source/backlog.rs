@@ -7,6 +7,7 @@ use rillway_connector::Partition;
 use rillway_storage::FileInfo;
 use tokio::time::Instant;
 
+use super::crowd::Member;
 use super::logged::Ledger;
 use super::place::partition_of;
 use super::settings::{Order, Settings};
@@ -73,6 +74,7 @@ pub(super) struct Backlog {
     queued_bytes: u64,
     /// How long to wait after a listing. It doubles while they find nothing.
     interval: Duration,
+    member: Member,
     /// The earliest time of the next listing.
     pub(super) rested: Instant,
     /// When the next listing is worth making.
@@ -89,6 +91,7 @@ impl Backlog {
             found_bytes: 0,
             queued_bytes: 0,
             interval: Duration::ZERO,
+            member: Member::join(),
             rested: Instant::now(),
             due: Instant::now(),
         }
@@ -147,7 +150,8 @@ impl Backlog {
     pub(super) fn schedule(&mut self, began: Instant, files: usize, is_remote: bool, settings: &Settings) {
         let now = Instant::now();
         let interval = if self.queue.is_empty() { self.interval.saturating_mul(2) } else { Duration::ZERO };
-        self.interval = interval.clamp(settings.min_poll, settings.max_poll);
+        let fair_wait = if settings.shares_polls { self.member.fair_wait() } else { Duration::ZERO };
+        self.interval = interval.clamp(settings.min_poll, settings.max_poll.max(fair_wait));
         let rest = if files > LARGE_FOLDER { (now - began) * 4 } else { Duration::ZERO };
         self.rested = now + if is_remote { rest.max(settings.min_poll) } else { rest };
         let soonest =

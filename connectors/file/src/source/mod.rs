@@ -5,6 +5,7 @@ mod avro;
 mod backlog;
 mod chunks;
 mod columns;
+mod crowd;
 mod cursor;
 mod disposal;
 mod glob;

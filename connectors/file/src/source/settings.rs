@@ -30,6 +30,8 @@ pub(super) struct Settings {
     pub(super) ignore_missing: bool,
     pub(super) min_poll: Duration,
     pub(super) max_poll: Duration,
+    /// Whether the wait may grow past `max_poll` in a process with many sources.
+    pub(super) shares_polls: bool,
 }
 
 impl Settings {
@@ -63,6 +65,7 @@ impl Settings {
             ignore_missing: options.flag("ignore_missing_files")?.unwrap_or(false),
             min_poll: millis(10, 1000).min(max_poll),
             max_poll,
+            shares_polls: options.text("max_poll_interval").is_none(),
         })
     }
 }
