@@ -47,8 +47,9 @@ impl Epochs {
         self.steps.waiters.attendant.clone()
     }
 
-    pub(crate) fn next_epoch(&self) -> Epoch {
-        self.steps.next_epoch
+    /// The first epoch to run, and the state that it finds.
+    pub(crate) fn outset(&self) -> (Epoch, Vec<crate::progress::OperatorProgress>) {
+        (self.steps.next_epoch, self.steps.query.executor.operators())
     }
 
     pub(crate) async fn run(mut self, mut stop: watch::Receiver<bool>) -> Result<()> {

@@ -7,7 +7,7 @@ use std::time::Duration;
 use rillway_connector::Epoch;
 use tracing::{Instrument, Span};
 
-use crate::progress::{EventTimes, Pipeline, Standing};
+use crate::progress::{EventTimes, OperatorProgress, Pipeline, Standing};
 use crate::{Error, Every, Progress, Query, Result, Trigger};
 
 /// Gets each event of a run, with the query's name. It is called on the query's own threads, so it must not wait.
@@ -24,8 +24,8 @@ pub enum Event<'a> {
         /// The least time between its epochs or its commits, as the user asked for it.
         period: Duration,
     },
-    /// It has recovered, and looks for input.
-    Started,
+    /// It has recovered this much state, and looks for input.
+    Started(&'a [OperatorProgress]),
     /// An epoch has begun.
     Began(Epoch),
     /// A look for input found none.
@@ -79,9 +79,13 @@ impl Witness {
         recovery.instrument(self.span.clone()).await.inspect_err(|error| self.end(Some(error)))
     }
 
-    pub(crate) async fn runs(mut self, next_epoch: Epoch, run: impl Future<Output = Result<()>>) -> Result<()> {
+    pub(crate) async fn runs(
+        mut self,
+        (next_epoch, operators): (Epoch, Vec<OperatorProgress>),
+        run: impl Future<Output = Result<()>>,
+    ) -> Result<()> {
         tracing::info!(parent: &self.span, "started at epoch {next_epoch}");
-        self.observer.iter().for_each(|observer| observer(&self.name, &Event::Started));
+        self.observer.iter().for_each(|observer| observer(&self.name, &Event::Started(&operators)));
         let result = run.instrument(self.span.clone()).await;
         if result.is_ok() {
             tracing::info!(parent: &self.span, "ended");

@@ -122,7 +122,7 @@ impl Recovered {
     /// Whatever the reason, the epochs that have run are committed and published first. Dropping the future is as safe
     /// as a crash.
     pub async fn run(self, stop: watch::Receiver<bool>) -> Result<()> {
-        let next_epoch = self.epochs.next_epoch();
+        let outset = self.epochs.outset();
         let run = async move {
             // A task of its own keeps the bookkeeping's computing off the data path too. It ends with the set.
             let mut committer = JoinSet::new();
@@ -131,7 +131,7 @@ impl Recovered {
             let committed = committer.join_next().await.unwrap_or(Ok(Ok(())));
             committed.map_err(|error| Error::Failed(format!("commits have stopped: {error}")))?.and(ran)
         };
-        self.witness.runs(next_epoch, Box::pin(run)).await
+        self.witness.runs(outset, Box::pin(run)).await
     }
 }
 
