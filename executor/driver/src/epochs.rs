@@ -174,8 +174,8 @@ impl Epochs {
                 tokio::select! {
                     () = sleep_until(until.unwrap_or_else(Instant::now).into()), if until.is_some() => Wake::Look,
                     () = steps.inputs.ready(&steps.watermarks), if deadline.is_none() => Wake::Look,
-                    () = steps.waiters.look_wanted(), if deadline.is_none() => return Ok(()),
-                () = sleep_until(next_clock_poll().into()), if deadline.is_none() && heeds_clock => Wake::Clock,
+                    () = steps.waiters.look_wanted(), if deadline.is_none() => Wake::Look,
+                    () = sleep_until(next_clock_poll().into()), if deadline.is_none() && heeds_clock => Wake::Clock,
                     Ok(_) = stop.wait_for(|stop| *stop) => Wake::Look,
                     receipt = steps.queue.receipts.recv() => Wake::Receipt(receipt),
                 }
