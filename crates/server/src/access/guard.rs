@@ -10,7 +10,7 @@ use axum::http::uri::Authority;
 use axum::http::{HeaderMap, HeaderValue, Method, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use base64::Engine;
-use base64::engine::general_purpose::STANDARD_PAD_INDIFFERENT;
+use base64::engine::general_purpose::STANDARD_NO_PAD;
 use subtle::ConstantTimeEq;
 use tokio::time::timeout;
 use tower::ServiceExt;
@@ -137,7 +137,8 @@ fn shown_token(authorization: &HeaderValue) -> Option<Vec<u8>> {
     match scheme.to_ascii_lowercase().as_str() {
         "bearer" => Some(value.trim().into()),
         "basic" => {
-            let pair = STANDARD_PAD_INDIFFERENT.decode(value.trim()).ok()?;
+            // Some Flight clients leave the padding out.
+            let pair = STANDARD_NO_PAD.decode(value.trim().trim_end_matches('=')).ok()?;
             pair.splitn(2, |byte| *byte == b':').nth(1).map(<[u8]>::to_vec)
         }
         _ => None,

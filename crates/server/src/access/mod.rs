@@ -47,7 +47,9 @@ impl Access {
         // The reader's own message may quote a line of the key.
         let key = PrivateKeyDer::from_pem_slice(key)
             .map_err(|_| Error::Refused("the TLS key cannot be read. Give it in PEM, without a password".to_owned()))?;
-        let config = ServerConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()))
+        #[allow(deprecated, reason = "it is the provider that the default build has already, for its clients")]
+        let provider = Arc::new(rustls::crypto::ring::default_provider());
+        let config = ServerConfig::builder_with_provider(provider)
             .with_safe_default_protocol_versions()
             .and_then(|config| config.with_no_client_auth().with_single_cert(chain, key))
             .map_err(|error| Error::Refused(format!("the TLS certificate and key cannot be used together: {error}")))?;
