@@ -20,6 +20,14 @@ pub(crate) enum Command {
     Batch(JobFile),
     /// Show a job's incremental plan: what is kept in state, and what frees it
     Explain(JobFile),
+    /// List a checkpoint's epochs, with their offsets and watermarks, and its rollbacks and repairs
+    Log(crate::log::Log),
+    /// Keep one epoch and undo those after it: the log, the state and the output
+    Rollback(crate::rollback::Rollback),
+    /// Move a source's offsets or reset the watermark, once, and keep the state
+    Repair(crate::repair::Repair),
+    /// Run a job over history, into a checkpoint that its stream then goes on from
+    Backfill(crate::backfill::Backfill),
     /// Run many queries in one process, started and stopped by SQL or by a JSON API
     Serve(crate::serve::Serve),
 }
@@ -101,7 +109,7 @@ fn trigger(text: &str) -> Result<When, String> {
     if text.trim().eq_ignore_ascii_case("continuous") { Ok(When::Continuous) } else { text.parse().map(When::Trigger) }
 }
 
-fn setting(text: &str) -> Result<(String, String), String> {
+pub(crate) fn setting(text: &str) -> Result<(String, String), String> {
     let (key, value) = text.split_once('=').ok_or("write it as KEY=VALUE")?;
     Ok((key.trim().to_owned(), value.trim().to_owned()))
 }

@@ -20,6 +20,10 @@ pub(crate) async fn execute(command: Command, bars: &MultiProgress) -> Result<()
     crate::signals::survive_file_size_limit();
     match command {
         Command::Run(arguments) => run(arguments, bars).await,
+        Command::Log(arguments) => crate::log::log(arguments).await,
+        Command::Rollback(arguments) => crate::rollback::rollback(arguments, bars).await,
+        Command::Repair(arguments) => crate::repair::repair(arguments, bars).await,
+        Command::Backfill(arguments) => crate::backfill::backfill(arguments, bars).await,
         Command::Serve(arguments) => crate::serve::serve(arguments).await,
         Command::Batch(file) => {
             for query in load(file, bars).await?.queries() {
@@ -39,11 +43,11 @@ pub(crate) async fn execute(command: Command, bars: &MultiProgress) -> Result<()
     }
 }
 
-fn connectors(bars: &MultiProgress) -> Registry {
+pub(crate) fn connectors(bars: &MultiProgress) -> Registry {
     registry(Console { bars: bars.clone(), pending: Vec::new() })
 }
 
-async fn load(file: JobFile, bars: &MultiProgress) -> Result<Job> {
+pub(crate) async fn load(file: JobFile, bars: &MultiProgress) -> Result<Job> {
     load_with(file, connectors(bars)).await
 }
 
@@ -93,7 +97,7 @@ async fn run(arguments: Run, bars: &MultiProgress) -> Result<()> {
     result
 }
 
-fn open_checkpoint(location: &str) -> Result<Folder> {
+pub(crate) fn open_checkpoint(location: &str) -> Result<Folder> {
     let folder = Folder::open(location).map_err(|error| Error::Refused(format!("--checkpoint: {error}")))?;
     if folder.local_path("").is_some_and(|path| path.exists() && !path.is_dir()) {
         return Err(Error::Refused(format!("{folder} is a file. Give --checkpoint a folder")));

@@ -1,10 +1,14 @@
 //! The `rillway` binary.
 
 mod arguments;
+mod backfill;
 mod commands;
 mod connectors;
+mod log;
 mod messages;
 mod progress;
+mod repair;
+mod rollback;
 mod serve;
 mod signals;
 

@@ -14,6 +14,7 @@ mod retry;
 mod sink;
 mod source;
 mod spool;
+mod undo;
 mod units;
 pub mod versioned;
 
@@ -32,4 +33,5 @@ pub use source::{
     Backlog, BatchStream, Budget, Cursor, Partition, Position, Range, Scan, Source, SourceContext, Split, Status,
 };
 pub use spool::{Feed, Inbox, Messages, Spool, SpoolOptions};
+pub use undo::{Move, Obstacle, Undo};
 pub use units::{CommitId, Epoch, EventTime, Generation};

@@ -136,6 +136,11 @@ impl Options {
             .collect()
     }
 
+    /// Every option as it was written, before any `${NAME}` was filled in.
+    pub fn written(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.values.iter().map(|(key, value)| (key.as_str(), value.written.as_str()))
+    }
+
     /// Refuses any option that nobody asked for, and suggests the nearest known one.
     pub fn finish(&self) -> Result<()> {
         let Some(unknown) = self.values.keys().find(|key| !self.known.contains(*key)) else { return Ok(()) };

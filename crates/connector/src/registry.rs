@@ -18,6 +18,12 @@ pub trait Connector: Send + Sync {
     /// What `connector = '…'` calls it.
     fn name(&self) -> &str;
 
+    /// Whether an option is sure to hold no secret. A checkpoint records such options, so that a rollback or a repair
+    /// needs no job file. `value` is as it was written, before any `${NAME}` was filled in.
+    fn is_public(&self, _key: &str, _value: &str) -> bool {
+        false
+    }
+
     /// Makes a source, or a static table, which is a source that is read once and whole.
     async fn source(&self, _definition: &SourceDefinition, _options: &mut Options) -> Result<Arc<dyn Source>> {
         Err(Error::Invalid(format!("the connector '{}' cannot be read. Use it in CREATE SINK", self.name())))

@@ -10,7 +10,7 @@ use rillway_storage::Folder;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{CommitId, Epoch, Error, Generation, Result};
+use crate::{CommitId, Epoch, Error, Generation, Obstacle, Result, Undo};
 
 /// What the rows of an epoch mean.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -71,6 +71,16 @@ pub trait Sink: Send + Sync {
         None
     }
 
+    /// Whether it has [`OpenSink::undo`], so that a rollback takes its output back.
+    fn can_undo(&self) -> bool {
+        false
+    }
+
+    /// What stands in the way of `undo`, all of whose commits have been published. It changes nothing.
+    async fn check_undo(&self, _context: &SinkContext, _undo: &Undo) -> Result<Option<Obstacle>> {
+        Ok(None)
+    }
+
     /// Readies the sink for one run of a query.
     async fn open(&self, context: SinkContext) -> Result<Arc<dyn OpenSink>>;
 
@@ -112,6 +122,18 @@ pub trait OpenSink: Send + Sync {
 
     /// Removes all that earlier runs of this query staged and did not publish.
     async fn abort(&self) -> Result<()>;
+
+    /// Says that a rollback may come to undo commits from the one that starts with `from` on, and no earlier ones. If
+    /// epochs are retained, a run calls it before all else, and after publishing. Until then a sink keeps nothing for that.
+    async fn retain(&self, _from: Epoch) -> Result<()> {
+        Ok(())
+    }
+
+    /// Takes published output back, if the sink [can](Sink::can_undo). It comes in the place of publishing the last commit
+    /// again, with no rows [held back](Self::close), and is repeated after a crash.
+    async fn undo(&self, _undo: &Undo) -> Result<()> {
+        Ok(())
+    }
 
     /// How long from now until [`tend`](Self::tend) is due, if it is. It is asked after each publish and each `tend`, and
     /// when a run starts.

@@ -10,7 +10,7 @@ use rillway_storage::Folder;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{Report, Result};
+use crate::{Error, Move, Report, Result};
 
 /// Rows as they are read. Nothing is read until it is polled, so a slow consumer slows the source.
 pub type BatchStream = BoxStream<'static, Result<RecordBatch>>;
@@ -62,6 +62,11 @@ pub trait Source: Send + Sync {
     /// Starts planning at `position`, or at the beginning. A position that belongs to other input is an
     /// [`Error::Invalid`](crate::Error::Invalid).
     async fn open(&self, position: Option<&Position>) -> Result<Box<dyn Cursor>>;
+
+    /// Where a repair puts a cursor that stands at `position`. It changes nothing outside the process.
+    async fn moved(&self, _position: &Position, _to: &Move) -> Result<Position> {
+        Err(Error::Invalid(format!("{} has no offsets that can be moved", self.describe())))
+    }
 
     /// Cuts a range into splits, in the input's order, fine enough to share evenly among `tasks` tasks.
     async fn split(&self, range: &Range, tasks: usize) -> Result<Vec<Split>>;

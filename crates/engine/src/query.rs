@@ -82,6 +82,8 @@ pub struct Query {
     pub(crate) sink: DeclaredSink,
     /// Where it is written, for messages.
     pub(crate) place: String,
+    /// What stands in for which source, if it is run as a backfill.
+    pub(crate) backfill: Option<String>,
 }
 
 impl Query {
@@ -93,7 +95,7 @@ impl Query {
                 "{place}: the sink would get two columns named `{name}`. Rename one with AS"
             )));
         }
-        Ok(Self { name: sink.name.clone(), title: None, session, logical, sink, place })
+        Ok(Self { name: sink.name.clone(), title: None, session, logical, sink, place, backfill: None })
     }
 
     /// Its name, which is that of its folder in a checkpoint.
@@ -202,12 +204,13 @@ impl Query {
                 return Err(Error::Refused(format!("two sources are named `{name}`. Rename one")));
             }
         }
-        let mut sinks = self.side_sinks(side_sinks).await?;
+        let mut sinks = self.side_sinks(side_sinks.clone()).await?;
         sinks.insert(
             self.sink.name.clone(),
             self.sink.make(plan.root.schema.clone(), &plan.keys, &self.session.settings.time_zone).await?,
         );
 
+        let connectors = crate::history::connectors(self, plan, &side_sinks, &sinks)?;
         let plans = plan.tables.iter().map(|table| catalog.static_plan(table.clone())).collect::<Result<_, _>>()?;
         let setup = Setup {
             sink: self.sink.name.clone(),
@@ -233,6 +236,8 @@ impl Query {
             mode: self.sink.mode,
             shows_at_once,
             unrepeatable: plan.unrepeatable.clone(),
+            connectors,
+            backfill: self.backfill.clone(),
             cadence: self.session.settings.cadence,
             executor,
             trigger: options.trigger,

@@ -8,13 +8,13 @@ use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::datasource::source_as_provider;
 use datafusion::logical_expr::{LogicalPlan, TableScan};
 use rillway_connector::{Connector, Error, OnError, Options, Result, Source, SourceDefinition};
-use rillway_driver::WatermarkOptions;
+use rillway_driver::{Recipe, WatermarkOptions};
 use rillway_planner::Input;
 
 /// About the most that an epoch takes of one source, unless `max_bytes_per_epoch` says otherwise.
 const DEFAULT_EPOCH_BYTES: u64 = 128 << 20;
 
-const WATERMARK_OPTIONS: [&str; 6] =
+pub(crate) const WATERMARK_OPTIONS: [&str; 6] =
     ["watermark_per_partition", "watermark_after_backlog", "idle_timeout", "max_future", "max_drift", "late_rows"];
 
 #[derive(Clone)]
@@ -35,6 +35,8 @@ pub(crate) struct Relation {
     /// An option that was given and means nothing without a watermark.
     pub(crate) needs_watermark: Option<&'static str>,
     pub(crate) refresh_interval: Option<Duration>,
+    /// What a checkpoint records of it.
+    pub(crate) recipe: Arc<Recipe>,
 }
 
 impl Relation {
@@ -85,8 +87,10 @@ impl Relation {
             needs_watermark: WATERMARK_OPTIONS.into_iter().find(|key| stream.text(key).is_some()),
             refresh_interval: table.duration("refresh_interval")?,
             source: connector.source(&definition, &mut options).await?,
+            recipe: Arc::default(),
         };
-        options.finish().map(|()| relation)
+        let recipe = Arc::new(crate::history::of_source(connector, &definition, &options, relation.source.as_ref()));
+        options.finish().map(|()| Self { recipe, ..relation })
     }
 
     /// The relation that `scan` reads, unless it reads a table that a program registered.

@@ -22,7 +22,7 @@ pub struct Settings {
     /// `state.ttl`: how long state that no watermark frees is kept after its last write. For ever by default.
     pub time_to_live: Option<Duration>,
     /// `checkpoint.commit_every`, `checkpoint.state_every` and `checkpoint.background`: when the log and the state are
-    /// written.
+    /// written. `checkpoint.retain`: how many epochs can be read and rolled back to.
     pub cadence: Cadence,
 }
 
@@ -86,6 +86,10 @@ fn cadence(options: &mut Options) -> rillway_connector::Result<Cadence> {
     let mut period = |key| options.parsed(key, "a period such as '10 epochs' or '5 seconds'", |text| text.parse().ok());
     let mut cadence = Cadence::default();
     (cadence.commits, cadence.state) = (period("checkpoint.commit_every")?, period("checkpoint.state_every")?);
+    let retain = options.parsed("checkpoint.retain", "a number of epochs, such as 100", |text| {
+        text.to_lowercase().trim().trim_end_matches("epochs").trim_end_matches("epoch").trim().parse().ok()
+    })?;
+    cadence.retain = retain.unwrap_or(cadence.retain);
     cadence.is_background = options.flag("checkpoint.background")?.unwrap_or(true);
     if cadence.commits.is_some() && !cadence.is_background {
         let reason =

@@ -12,7 +12,8 @@ use crate::{Commit, CommittedEpoch, EpochPlan, Error, Result, Snapshot, envelope
 pub struct History {
     /// The id that the query's first start gave it.
     pub query_id: Option<String>,
-    /// The commits from the last one with a snapshot on, or from the first to be replayed if that is older. Oldest first.
+    /// The commits from the last one with a snapshot on, or from the first to be replayed or published if that is older.
+    /// Oldest first, and without the epochs that a rollback has undone.
     pub commits: Vec<Commit>,
     /// The epochs that were planned and not committed, oldest first.
     pub planned: Vec<EpochPlan>,
@@ -45,7 +46,7 @@ impl History {
         let next = numbers.iter().max().map_or(0, |newest| newest + 1).max(recorded);
         let span = Span { first: numbers.into_iter().min().unwrap_or(0), next, ..Span::default() };
         let mut history = Self { span, ..Self::default() };
-        let mut has_snapshot = false;
+        let (mut has_snapshot, mut end) = (false, Epoch(u64::MAX));
         for sequence in (0..next).rev() {
             let entry: Entry = envelope::read(&entries, &file_name(sequence)).await?;
             if sequence + 1 == next {
@@ -57,13 +58,17 @@ impl History {
                 let reason = "it was copied from another place in the log, or from another checkpoint".to_owned();
                 return Err(Error::Damaged { place: entries.describe(&file_name(sequence)), reason });
             }
-            let Some(commit) = entry.commit else { continue };
+            let Some(mut commit) = entry.commit else { continue };
             if commit.snapshot.is_some() && !std::mem::replace(&mut has_snapshot, true) {
                 history.span.snapshot = sequence;
             }
             let first_epoch = commit.first_epoch();
+            let is_settled =
+                commit.id <= history.published.map_or(CommitId(0), CommitId::next) || commit.event.is_none();
+            end = end.min(commit.next_epoch);
+            commit.epochs.retain(|epoch| epoch.plan.epoch < end);
             history.commits.push(commit);
-            if has_snapshot && history.commits[0].replay_from.is_none_or(|epoch| first_epoch <= epoch) {
+            if has_snapshot && is_settled && history.commits[0].replay_from.is_none_or(|epoch| first_epoch <= epoch) {
                 history.span.needed = sequence;
                 break;
             }
@@ -77,6 +82,12 @@ impl History {
         self.commits.last()
     }
 
+    /// The commits that may not have been published, oldest first. A repair leaves the one before it as it was.
+    pub fn unpublished(&self) -> impl Iterator<Item = &Commit> {
+        let last_of_a_run = self.commits.iter().rposition(|commit| commit.event.is_none()).unwrap_or(0);
+        self.commits[last_of_a_run..].iter().filter(|commit| Some(commit.id) > self.published)
+    }
+
     /// The last logged position of `source`.
     pub fn position(&self, source: &str) -> Option<&Position> {
         self.snapshot()?.positions.get(source)
@@ -85,7 +96,8 @@ impl History {
     /// The ranges of `source` that were committed after [`position`](Self::position), oldest first.
     pub fn ranges<'a>(&'a self, source: &'a str) -> impl Iterator<Item = &'a Range> {
         let from = self.snapshot().map_or(Epoch(0), |snapshot| snapshot.before);
-        self.epochs_from(from).filter_map(move |epoch| epoch.plan.ranges.get(source)).flatten()
+        let later = self.epochs_from(from).filter_map(move |epoch| epoch.plan.ranges.get(source));
+        self.snapshot().and_then(|snapshot| snapshot.ranges.get(source)).into_iter().chain(later).flatten()
     }
 
     /// The committed epochs from `first` on, as far as [`commits`](Self::commits) reaches back.
@@ -98,7 +110,7 @@ impl History {
         self.span.next - self.span.snapshot
     }
 
-    fn snapshot(&self) -> Option<&Snapshot> {
+    pub(crate) fn snapshot(&self) -> Option<&Snapshot> {
         self.commits.iter().rev().find_map(|commit| commit.snapshot.as_ref())
     }
 }

@@ -10,10 +10,12 @@ use rillway_storage::{Folder, Lock};
 use crate::entry::{ENTRIES, Entry, file_name, file_number};
 use crate::fence::Fence;
 use crate::history::Span;
-use crate::{Commit, EpochPlan, Error, History, Result, envelope};
+use crate::{Action, Commit, EpochPlan, Error, History, Result, Timeline, envelope};
 
 /// How many entries stay for people to read, even when no restart needs them.
 const RETAINED_ENTRIES: u64 = 100;
+/// How many more may stay for each retained epoch. Runs that find nothing to do add entries too, and must not add up.
+const ENTRIES_PER_EPOCH: u64 = 20;
 /// The most entries that one write deletes, so that compaction never stalls a commit.
 const DELETES_PER_WRITE: u64 = 4;
 
@@ -45,8 +47,17 @@ impl Claim {
         let Self { folder, lock, mut history } = self;
         let fence = Fence::raise(&folder, history.span.next, history.generation).await?;
         let entries = folder.child(ENTRIES);
-        let mut log =
-            Log { entries, fence, query_id: String::new(), span: history.span, replayed: VecDeque::new(), _lock: lock };
+        let mut log = Log {
+            entries,
+            fence,
+            query_id: String::new(),
+            span: history.span,
+            replayed: VecDeque::new(),
+            snapshots: VecDeque::new(),
+            retained: None,
+            keeps_all: history.last_commit().is_some_and(|commit| commit.retained_from.is_some()),
+            _lock: lock,
+        };
         loop {
             let files = log.entries.list().await?;
             if files.iter().filter_map(|file| file_number(&file.name)).any(|number| number >= history.span.next) {
@@ -77,10 +88,45 @@ pub struct Log {
     span: Span,
     /// The first epoch and the entry of each commit of this writer that a restart would replay from.
     replayed: VecDeque<(Epoch, u64)>,
+    /// The first epoch after each snapshot that a rollback may start from, and its entry.
+    snapshots: VecDeque<(Epoch, u64)>,
+    /// From the oldest retained epoch to the furthest that was reached, even if that has been undone.
+    retained: Option<Range<Epoch>>,
+    /// Whether what the retained epochs need is not yet known, or a rollback may still have to read what it undoes.
+    keeps_all: bool,
     _lock: Option<Lock>,
 }
 
 impl Log {
+    /// Learns which of the entries of earlier writers the retained epochs need. Until then it keeps all.
+    pub fn recall(&mut self, timeline: &Timeline) {
+        self.snapshots.clear();
+        timeline.commits().iter().zip(&timeline.entries).for_each(|(commit, &entry)| self.note_retained(commit, entry));
+    }
+
+    fn note_retained(&mut self, commit: &Commit, sequence: u64) {
+        while self.snapshots.back().is_some_and(|(before, _)| *before > commit.next_epoch) {
+            self.snapshots.pop_back();
+        }
+        self.snapshots.extend(commit.snapshot.as_ref().map(|snapshot| (snapshot.before, sequence)));
+        let end = self.retained.as_ref().map_or(commit.next_epoch, |epochs| epochs.end.max(commit.next_epoch));
+        self.retained = commit.retained_from.map(|from| from..end);
+        self.keeps_all = matches!(commit.action(), Some(Action::Rollback { .. }));
+        let from = commit.retained_from.unwrap_or(commit.next_epoch);
+        while self.snapshots.get(1).is_some_and(|(before, _)| *before <= from) {
+            self.snapshots.pop_front();
+        }
+    }
+
+    /// The oldest entry that stays for the sake of retained epochs, or of people.
+    fn retained_entry(&self) -> u64 {
+        let recent = if self.keeps_all { 0 } else { self.span.next.saturating_sub(RETAINED_ENTRIES) };
+        let Some(epochs) = &self.retained else { return recent };
+        let base = self.snapshots.front().filter(|(before, _)| *before <= epochs.start);
+        let most = epochs.end.0.saturating_sub(epochs.start.0).saturating_mul(ENTRIES_PER_EPOCH);
+        base.map_or(0, |(_, entry)| *entry).clamp(recent.saturating_sub(most), recent)
+    }
+
     /// This writer's generation.
     pub fn generation(&self) -> Generation {
         self.fence.generation
@@ -115,7 +161,11 @@ impl Log {
         self.fence.check().await?;
         self.span.next += 1;
         if let Some(commit) = &entry.commit {
-            self.note_needs(commit, sequence);
+            self.note_retained(commit, sequence);
+            // A repair does not publish the commit before it, so a restart may have to.
+            if commit.event.is_none() || commit.id <= published.map_or(CommitId(0), CommitId::next) {
+                self.note_needs(commit, sequence);
+            }
         }
         deleted
     }
@@ -148,8 +198,7 @@ impl Log {
 
     /// The oldest entries that are neither needed nor retained, at most `most`.
     fn take_stale(&mut self, most: u64) -> Range<u64> {
-        let (first, keep_from) =
-            (self.span.first, self.span.needed.min(self.span.next.saturating_sub(RETAINED_ENTRIES)));
+        let (first, keep_from) = (self.span.first, self.span.needed.min(self.retained_entry()));
         self.span.first = keep_from.clamp(first, first.saturating_add(most));
         first..self.span.first
     }

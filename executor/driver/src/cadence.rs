@@ -15,11 +15,13 @@ pub struct Cadence {
     pub state: Option<Every>,
     /// Whether later epochs run meanwhile. If not, each is logged before it runs and published before the next starts.
     pub is_background: bool,
+    /// How many of the last epochs can be read and rolled back to. With 0, sinks keep nothing for a rollback either.
+    pub retain: u64,
 }
 
 impl Default for Cadence {
     fn default() -> Self {
-        Self { commits: None, state: None, is_background: true }
+        Self { commits: None, state: None, is_background: true, retain: 100 }
     }
 }
 

@@ -6,9 +6,11 @@ use std::time::{Duration, Instant};
 
 use rillway_connector::{CommitId, Epoch, OpenSink, StagedEpoch};
 use rillway_log::{Commit, CommittedEpoch, EpochPlan, History, Log, Snapshot};
-use rillway_state::TableSpec;
+use rillway_state::{Manifest, TableSpec};
+use serde_json::Value;
 use tokio::time::sleep_until;
 
+use crate::history::{EpochNotes, Keeper};
 use crate::progress::{millis, rate};
 use crate::queue::{Closing, Ended, Finished, Inbox, Message, Receipt};
 use crate::record::Record;
@@ -28,6 +30,10 @@ pub(crate) struct Committer {
     log: Log,
     record: Record,
     saver: Saver,
+    keeper: Keeper,
+    /// What every commit of this run says of a backfill, and the sink that shows rows at once.
+    backfill: Option<String>,
+    at_once: Option<String>,
     specs: Vec<TableSpec>,
     sinks: Arc<Sinks>,
     listener: Listener,
@@ -54,6 +60,7 @@ impl Committer {
         history: &History,
         record: Record,
         saver: Saver,
+        keeper: Keeper,
         sinks: Arc<Sinks>,
     ) -> Self {
         let last = history.last_commit();
@@ -61,6 +68,9 @@ impl Committer {
             log,
             record,
             saver,
+            keeper,
+            backfill: query.backfill.clone(),
+            at_once: query.shows_at_once.then(|| query.sink.clone()),
             specs: query.executor.tables().into_iter().map(|table| table.spec).collect(),
             sinks,
             listener: Arc::clone(&query.listener),
@@ -160,14 +170,17 @@ impl Committer {
         let (mut epochs, mut writers, mut reports, mut shares) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
         let (first_epoch, mut newest_snapshot) = (self.next_epoch, None);
         self.is_pressed = false;
+        let last = self.held.last().map(|finished| finished.ended.plan.epoch);
         for Finished { ended, outcome, handed_over, shares: own } in std::mem::take(&mut self.held) {
             let Ended { plan, watermarks, snapshot, mut progress, .. } = ended;
             let digest = self.saver.lags().then(|| digest(&outcome.state, &self.specs)).transpose()?;
             let (next_epoch, watermark) = (plan.epoch.next(), watermarks.query);
             self.saver.add(outcome.state, Moment { next_epoch, watermark });
+            let own_marks = (Some(plan.epoch) != last).then(|| watermarks.clone());
+            let notes = EpochNotes::write(&progress, outcome.rows_out, own_marks, self.at_once.as_ref())?;
             (self.record.watermarks, self.next_epoch) = (watermarks, next_epoch);
             newest_snapshot = snapshot.or(newest_snapshot);
-            epochs.push(CommittedEpoch { plan, staged: BTreeMap::new(), watermark, digest });
+            epochs.push(CommittedEpoch { plan, staged: BTreeMap::new(), watermark, digest, notes });
             writers.push(outcome.writers);
             (progress.state_operators, progress.sink.num_output_rows) = (outcome.operators, outcome.rows_out);
             let ran = Duration::from_secs_f64(progress.duration_ms.trigger_execution / 1_000.0);
@@ -209,17 +222,25 @@ impl Committer {
         // The epoch loop may have ended, and then the sources are told at the next start.
         let _ = inbox.receipts.send(Receipt { epochs, took: began.elapsed(), spent });
         drop(shares);
-        self.saver.after_commit()
-    }
-
-    /// Saves what a replay has rebuilt, and pins where the sources start, if there is either to do.
-    pub(crate) async fn begin(&mut self, snapshot: Option<Snapshot>) -> Result<()> {
-        self.saver.flush().await?;
-        if self.saver.has_news || snapshot.is_some() {
-            self.write(Vec::new(), snapshot).await?;
-            self.saver.after_commit()?;
+        if let Some(from) = self.keeper.sinks_floor() {
+            for sink in self.sinks.values() {
+                sink.retain(from).await?;
+            }
         }
         Ok(())
+    }
+
+    /// Saves what a replay has rebuilt, pins where the sources start, and records a changed query or the start of a
+    /// backfill, if there is any of that to do after the commit `last`.
+    pub(crate) async fn begin(&mut self, last: Option<&Commit>, snapshot: Option<Snapshot>) -> Result<()> {
+        self.saver.flush().await?;
+        let record = self.record()?;
+        let has_changed = last.is_some_and(|last| last.next_epoch > Epoch(0) && last.state != record)
+            || last.and_then(|last| last.backfill.as_ref()) != self.backfill.as_ref();
+        if self.saver.has_news || snapshot.is_some() || has_changed {
+            self.write(Vec::new(), snapshot).await?;
+        }
+        self.keeper.sweep()
     }
 
     async fn close(mut self, closing: Closing, inbox: &Inbox) -> Result<()> {
@@ -234,7 +255,6 @@ impl Committer {
                 if self.saver.has_news || snapshot.is_some() || watermarks != self.record.watermarks {
                     self.record.watermarks = watermarks;
                     self.write(Vec::new(), snapshot).await?;
-                    self.saver.after_commit()?;
                 }
             }
             Closing::Withdraw => self.planned.clear(),
@@ -244,7 +264,7 @@ impl Committer {
             sink.close().await?;
         }
         self.append(None).await?;
-        self.saver.finish_deletes().await?;
+        self.keeper.finish_deletes().await?;
         Ok(self.log.close().await?)
     }
 
@@ -255,17 +275,28 @@ impl Committer {
         }
         let behind = Some(self.saver.saved).filter(|saved| saved.next_epoch < self.next_epoch);
         self.record.replay_watermark = behind.map(|saved| saved.watermark);
+        let (mut saves, dropped) = self.saver.take_news();
         let commit = Commit {
             id: self.published.map_or(CommitId(0), CommitId::next),
             epochs,
             next_epoch: self.next_epoch,
             snapshot,
             replay_from: behind.map(|saved| saved.next_epoch),
-            state: serde_json::to_value(&self.record).map_err(rillway_log::Error::from)?,
+            state: self.record()?,
+            saves: self.keeper.condense(&mut saves, &files(&self.record))?,
+            retained_from: self.keeper.floor_at(self.next_epoch),
+            backfill: self.backfill.clone(),
+            event: None,
         };
         self.append(Some(commit.clone())).await?;
         self.published = Some(commit.id);
+        self.keeper.note(&commit, files(&self.record), &saves, dropped);
+        self.keeper.sweep()?;
         Ok(commit)
+    }
+
+    fn record(&self) -> Result<Value> {
+        Ok(serde_json::to_value(&self.record).map_err(rillway_log::Error::from)?)
     }
 
     async fn append(&mut self, commit: Option<Commit>) -> Result<()> {
@@ -275,6 +306,10 @@ impl Committer {
         let planned = self.planned.values().zip(self.next_epoch.0..).take_while(|(plan, next)| plan.epoch.0 == *next);
         Ok(self.log.append(commit, planned.map(|(plan, _)| plan.clone()).collect(), self.published).await?)
     }
+}
+
+fn files(record: &Record) -> BTreeMap<&String, &Manifest> {
+    record.tables.iter().map(|(name, table)| (name, &table.files)).collect()
 }
 
 /// Waits for each epoch's writers, and notes what they staged.
@@ -289,14 +324,15 @@ async fn note_staged(epochs: &mut [CommittedEpoch], writers: Vec<Vec<(String, Fi
     Ok(())
 }
 
+/// What `epoch` staged for one sink.
+pub(crate) fn staged(epoch: &CommittedEpoch, sink: &str) -> StagedEpoch {
+    StagedEpoch { epoch: epoch.plan.epoch, parts: epoch.staged.get(sink).cloned().unwrap_or_default() }
+}
+
 pub(crate) async fn publish(sinks: &Sinks, commit: &Commit) -> Result<()> {
     for (name, sink) in sinks {
-        let staged = |epoch: &CommittedEpoch| StagedEpoch {
-            epoch: epoch.plan.epoch,
-            parts: epoch.staged.get(name).cloned().unwrap_or_default(),
-        };
-        sink.publish(&rillway_connector::Commit { id: commit.id, epochs: commit.epochs.iter().map(staged).collect() })
-            .await?;
+        let epochs = commit.epochs.iter().map(|epoch| staged(epoch, name)).collect();
+        sink.publish(&rillway_connector::Commit { id: commit.id, epochs }).await?;
     }
     Ok(())
 }

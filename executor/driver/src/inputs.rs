@@ -228,7 +228,7 @@ impl Inputs {
             self.inputs.iter().map(|(name, input)| (name.clone(), input.cursor.position())).collect();
         let bytes: usize = positions.values().map(|position| position.0.to_string().len()).sum();
         (self.entries, self.entries_per_snapshot) = (0, SNAPSHOT_ENTRIES.max(bytes as u64 / SNAPSHOT_BYTES_PER_ENTRY));
-        Snapshot { before, positions }
+        Snapshot { before, positions, ranges: BTreeMap::new() }
     }
 
     pub(crate) fn horizons(&self, now: EventTime) -> BTreeMap<String, EventTime> {
@@ -327,7 +327,8 @@ impl Input {
             self.has_warned_of_future = true;
             tracing::warn!(
                 "a row of `{name}` is dated {time}, far in the future. It has moved the source's watermark, so rows \
-                 before that time may now be late. Set max_future = '1 hour' to keep such rows from moving it"
+                 before that time may now be late. Set max_future = '1 hour' to keep such rows from moving it, and \
+                 bring it back with rillway repair CHECKPOINT --watermark TIME"
             );
         }
     }

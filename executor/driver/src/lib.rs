@@ -7,6 +7,7 @@ mod epochs;
 mod error;
 mod events;
 mod executor;
+mod history;
 mod inputs;
 mod inspection;
 mod inspector;
@@ -26,9 +27,14 @@ pub use caught_up::Attendant;
 pub use error::{Error, Result};
 pub use events::{Event, Observer};
 pub use executor::{Executor, Finishing, Outcome, Reading, StateTable, TableChanges, Work};
+pub use history::{
+    Listed, ListedKind, ListedStatus, Listing, Rebuild, Repair, Retained, RolledBack, StateAt, StoredTable,
+    end_backfill, has_backfilled, repair, roll_back,
+};
 pub use inspection::{Allowance, Inspection, Seen, Shortfall, Sieve, StateRead};
 pub use inspector::{Inspected, Inspector};
 pub use progress::Progress;
 pub use query::{Clock, Listener, Query, QuerySource, SystemClock, Trigger};
 pub use recovery::{Recovered, folder_name};
+pub use rillway_log::{Connectors, Recipe};
 pub use watermark::WatermarkOptions;

@@ -33,6 +33,10 @@ pub struct Query {
     pub unrepeatable: Option<String>,
     /// When its log and its state are written.
     pub cadence: Cadence,
+    /// What its checkpoint records of its sources and sinks, for rollbacks and repairs.
+    pub connectors: crate::Connectors,
+    /// What stands in for which source, if this run is a backfill.
+    pub backfill: Option<String>,
     /// What runs its operators.
     pub executor: Box<dyn Executor>,
     /// When epochs start.
@@ -55,6 +59,11 @@ impl Query {
         let is_remote = self.checkpoint.as_ref().is_some_and(Folder::is_remote);
         let default = if is_remote { Every::Time(Duration::from_secs(1)) } else { Every::EPOCH };
         if self.cadence.is_background { self.cadence.commits.unwrap_or(default) } else { Every::EPOCH }
+    }
+
+    /// How many epochs are retained.
+    pub(crate) fn retain(&self) -> u64 {
+        if self.checkpoint.is_some() { self.cadence.retain } else { 0 }
     }
 
     /// How often state is saved, if that is not with each commit.

@@ -3,17 +3,18 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use rillway_connector::{EventTime, SinkContext};
-use rillway_log::{Claim, History};
+use rillway_connector::EventTime;
+use rillway_log::{Claim, History, Timeline};
 use rillway_state::Archive;
 use rillway_storage::Folder;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tracing::Instrument;
 
-use crate::committer::{Committer, publish};
+use crate::committer::Committer;
 use crate::epochs::Epochs;
 use crate::events::Witness;
+use crate::history::{Keeper, check_backfill, publish_leftovers, sink_context};
 use crate::inputs::Inputs;
 use crate::queue::{self, Inbox};
 use crate::record::Record;
@@ -43,36 +44,33 @@ impl Query {
     async fn take_over(mut self) -> Result<(Epochs, Committer, Inbox)> {
         let folder = self.checkpoint.clone().unwrap_or_else(Folder::memory);
         let claim = Claim::new(folder.clone()).await?;
+        check_backfill(self.backfill.as_ref(), claim.history(), &folder)?;
         Record::resume(&self, claim.history(), &folder)?;
         let mut inputs = Inputs::open(&self.sources, claim.history()).await?;
         let last_id = |history: &History| history.last_commit().map(|commit| commit.id);
         let claimed = last_id(claim.history());
-        let (log, history) = claim.start(&uuid::Uuid::new_v4().to_string()).await?;
+        let (mut log, history) = claim.start(&uuid::Uuid::new_v4().to_string()).await?;
         if last_id(&history) != claimed {
+            check_backfill(self.backfill.as_ref(), &history, &folder)?;
             inputs = Inputs::open(&self.sources, &history).await?;
         }
         let record = Record::resume(&self, &history, &folder)?;
         let next_epoch = history.last_commit().map(|commit| commit.next_epoch).unwrap_or_default();
 
+        let timeline = Timeline::read(&folder).await?;
+        log.recall(&timeline);
+        let keeper = Keeper::open(&folder, &timeline, self.retain(), log.generation().0).await?;
         let mut sinks = BTreeMap::new();
         for (name, sink) in &self.sinks {
-            let (query_id, scratch) = (log.query_id().to_owned(), folder.child("sinks").child(&folder_name(name)));
-            let context = SinkContext { query_id, generation: log.generation(), is_fresh: next_epoch.0 == 0, scratch };
-            sinks.insert(name.clone(), sink.open(context).await?);
-        }
-        if let Some(commit) =
-            history.last_commit().filter(|commit| history.published != Some(commit.id) && !commit.epochs.is_empty())
-        {
-            let mut staged =
-                commit.epochs.iter().flat_map(|epoch| &epoch.staged).filter(|(_, parts)| !parts.is_empty());
-            if let Some((name, _)) = staged.find(|(name, _)| !sinks.contains_key(*name)) {
-                return Err(Error::Refused(format!(
-                    "the checkpoint {folder} holds rows for the sink `{name}` that may not have been published. Run \
-                     the job once more with that sink"
-                )));
+            let sink = sink.open(sink_context(&folder, name, &history, log.generation())).await?;
+            if let Some(from) = keeper.sinks_floor() {
+                sink.retain(from).await?;
             }
-            publish(&sinks, commit).await?;
+            sinks.insert(name.clone(), sink);
         }
+        publish_leftovers(&sinks, &history, &timeline, &folder).await?;
+        drop(timeline);
+        self.connectors.store(&folder).await?;
         for sink in sinks.values() {
             sink.abort().await?;
         }
@@ -83,7 +81,6 @@ impl Query {
             let files = record.tables[&name].files.clone();
             let archive = Archive::new(folder.child("state").child(&name), table.spec, files, log.generation().0);
             archive.replay(|change| self.executor.restore(&name, &change)).await?;
-            archive.sweep().await?;
             archives.insert(name, archive);
         }
         if record.watermarks.query == EventTime::MAX {
@@ -94,12 +91,12 @@ impl Query {
             next_epoch: history.last_commit().and_then(|commit| commit.replay_from).unwrap_or(next_epoch),
             watermark: record.replay_watermark.unwrap_or(record.watermarks.query),
         };
-        let mut saver = Saver::new(archives, self.state_period(), saved);
+        let mut saver = Saver::new(archives, self.state_period(), saved, self.retain());
         replay(&mut self, &history, &mut saver, &folder).await?;
 
         let (sinks, watermarks, query_id) = (Arc::new(sinks), record.watermarks.clone(), log.query_id().to_owned());
-        let mut committer = Committer::new(&self, log, &history, record, saver, Arc::clone(&sinks));
-        committer.begin(inputs.starting_point(&history, next_epoch)).await?;
+        let mut committer = Committer::new(&self, log, &history, record, saver, keeper, Arc::clone(&sinks));
+        committer.begin(history.last_commit(), inputs.starting_point(&history, next_epoch)).await?;
         let (queue, inbox) = queue::channel();
         let steps = Steps::new(self, query_id, inputs, watermarks, sinks, queue, next_epoch);
         Ok((Epochs::new(steps, &history), committer, inbox))
@@ -140,7 +137,8 @@ async fn refuse_new_input(inputs: &mut Inputs, checkpoint: &Folder) -> Result<()
         None => Ok(()),
         Some(source) => Err(Error::Refused(format!(
             "the checkpoint {checkpoint} was drained, which ended its stream, but the source `{source}` has new input. \
-             Start a new checkpoint, and leave out --drain while more input may come"
+             Start a new checkpoint or undo the drain with rillway rollback, and leave out --drain while more input may \
+             come"
         ))),
     }
 }

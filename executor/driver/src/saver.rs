@@ -1,19 +1,23 @@
 //! Saves state: with each commit, or now and then beside the commits.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::time::Instant;
 
 use futures::future::try_join_all;
 use rillway_connector::{Epoch, EventTime};
-use rillway_state::{Archive, Manifest, TableSpec};
+use rillway_state::{Archive, Delta, Manifest, TableSpec};
 use tokio::task::JoinSet;
 
+use crate::history::{Save, SavedTable};
 use crate::{Error, Every, Result, TableChanges};
 
 /// State is saved early once this many changed rows wait, as they take memory.
 const MAX_WAITING_ROWS: u64 = 1 << 20;
+/// Stands for the size of a table that an epoch says nothing of: neither empty, nor small enough to call for a snapshot.
+const UNKNOWN_ROWS: u64 = u32::MAX as u64;
 
 type Archives = BTreeMap<String, Archive>;
+type Written = (Archives, Moment, Save);
 pub(crate) type Changes = BTreeMap<String, TableChanges>;
 
 /// A moment between two epochs.
@@ -26,12 +30,15 @@ pub(crate) struct Moment {
 pub(crate) struct Saver {
     /// Empty while a write has them.
     archives: Archives,
-    writing: JoinSet<Result<(Archives, Moment)>>,
-    deleting: JoinSet<rillway_state::Result<Vec<()>>>,
+    writing: JoinSet<Result<Written>>,
+    /// The writes that no commit has told of.
+    saves: Vec<Save>,
     /// How often to save, if not with each commit.
     period: Option<Every>,
     began_at: Instant,
-    waiting: Changes,
+    /// The changes of each epoch. The first may be of several, as only the last `retain` epochs are told apart.
+    waiting: VecDeque<BTreeMap<String, Delta>>,
+    retain: u64,
     waiting_rows: u64,
     waiting_epochs: u32,
     /// Where the last change that was added leaves the state.
@@ -42,14 +49,15 @@ pub(crate) struct Saver {
 }
 
 impl Saver {
-    pub(crate) fn new(archives: Archives, period: Option<Every>, saved: Moment) -> Self {
+    pub(crate) fn new(archives: Archives, period: Option<Every>, saved: Moment, retain: u64) -> Self {
         Self {
             archives,
             writing: JoinSet::new(),
-            deleting: JoinSet::new(),
+            saves: Vec::new(),
             period,
             began_at: Instant::now(),
-            waiting: Changes::new(),
+            waiting: VecDeque::new(),
+            retain,
             waiting_rows: 0,
             waiting_epochs: 0,
             latest: saved,
@@ -65,11 +73,21 @@ impl Saver {
 
     /// Takes the changes of the epoch that ended at `moment`.
     pub(crate) fn add(&mut self, changes: Changes, moment: Moment) {
+        let mut deltas = BTreeMap::new();
         for (name, table) in changes {
             self.waiting_rows += table.changes.iter().map(|change| change.rows().num_rows() as u64).sum::<u64>();
-            let all = self.waiting.entry(name).or_default();
-            all.changes.extend(table.changes);
-            all.rows = table.rows;
+            deltas.insert(name, Delta { written: Vec::new(), changes: table.changes, live_rows: table.rows });
+        }
+        self.waiting.push_back(deltas);
+        // Files come before the changes of their delta, so an epoch with files cannot join the one before it.
+        while self.waiting.len() as u64 > self.retain.max(1)
+            && self.waiting[1].values().all(|delta| delta.written.is_empty())
+        {
+            for (name, later) in self.waiting.remove(1).unwrap_or_default() {
+                let all = self.waiting[0].entry(name).or_default();
+                all.changes.extend(later.changes);
+                all.live_rows = later.live_rows;
+            }
         }
         (self.latest, self.waiting_epochs) = (moment, self.waiting_epochs + 1);
     }
@@ -105,23 +123,15 @@ impl Saver {
         self.archives.iter().filter(|_| self.has_news).map(|(name, archive)| (name, archive.manifest()))
     }
 
-    /// Starts deleting the files that the commit just written no longer names.
-    pub(crate) fn after_commit(&mut self) -> Result<()> {
-        if std::mem::take(&mut self.has_news) && !self.archives.is_empty() {
-            self.deleting.spawn(try_join_all(self.archives.values_mut().map(Archive::release)));
+    /// For a commit that names those files: the writes that led to them, and the paths of the files given up since.
+    pub(crate) fn take_news(&mut self) -> (Vec<Save>, Vec<String>) {
+        let mut dropped = Vec::new();
+        if std::mem::take(&mut self.has_news) {
+            for (table, archive) in &mut self.archives {
+                dropped.extend(archive.take_retired().into_iter().map(|name| format!("{table}/{name}")));
+            }
         }
-        while let Some(deleted) = self.deleting.try_join_next() {
-            deleted.map_err(rillway_state::Error::from)??;
-        }
-        Ok(())
-    }
-
-    /// Waits until they are gone.
-    pub(crate) async fn finish_deletes(&mut self) -> Result<()> {
-        while let Some(deleted) = self.deleting.join_next().await {
-            deleted.map_err(rillway_state::Error::from)??;
-        }
-        Ok(())
+        (std::mem::take(&mut self.saves), dropped)
     }
 
     /// When the next write in the background is due, if one can start.
@@ -149,22 +159,30 @@ impl Saver {
         self.writing.join_next().await.map_or(Ok(()), |written| self.take_back(written))
     }
 
-    fn write(&mut self) -> impl Future<Output = Result<(Archives, Moment)>> + use<> {
+    fn write(&mut self) -> impl Future<Output = Result<Written>> + use<> {
         let (mut archives, mut waiting) = (std::mem::take(&mut self.archives), std::mem::take(&mut self.waiting));
         (self.began_at, self.waiting_rows, self.waiting_epochs) = (Instant::now(), 0, 0);
         let moment = self.latest;
         async move {
-            let mut writes = Vec::new();
+            let (first, mut writes) = (Epoch(moment.next_epoch.0 - waiting.len() as u64), Vec::new());
             for (name, archive) in &mut archives {
-                writes.extend(waiting.remove(name).map(|table| archive.append(table.changes, table.rows)));
+                let unchanged = || Delta { live_rows: UNKNOWN_ROWS, ..Delta::default() };
+                let deltas = waiting.iter_mut().map(|epoch| epoch.remove(name).unwrap_or_else(unchanged)).collect();
+                writes.push(archive.append_epochs(deltas));
             }
-            try_join_all(writes).await?;
-            Ok((archives, moment))
+            let cuts = try_join_all(writes).await?;
+            let table = |((name, archive), cuts): ((&String, &Archive), _)| {
+                (name.clone(), SavedTable { cuts, files: Some(archive.manifest().clone()) })
+            };
+            let tables = archives.iter().zip(cuts).map(table).collect();
+            Ok((archives, moment, Save { first, tables }))
         }
     }
 
-    fn take_back(&mut self, written: Result<Result<(Archives, Moment)>, tokio::task::JoinError>) -> Result<()> {
-        (self.archives, self.saved) = written.map_err(|error| Error::State(error.into()))??;
+    fn take_back(&mut self, written: Result<Result<Written>, tokio::task::JoinError>) -> Result<()> {
+        let save;
+        (self.archives, self.saved, save) = written.map_err(|error| Error::State(error.into()))??;
+        self.saves.push(save);
         self.has_news = true;
         Ok(())
     }

@@ -90,6 +90,20 @@ impl Watermarks {
         Some((watermark, mark.is_idle(options.idle_timeout, surveyed_at)))
     }
 
+    /// Brings the query's watermark down to `to`, with all that would raise it again in `source`, or in every source.
+    pub(crate) fn lower(&mut self, source: Option<&str>, to: EventTime) {
+        self.query = self.query.min(to);
+        for (_, mark) in self.sources.iter_mut().filter(|(name, _)| source.is_none_or(|source| source == *name)) {
+            mark.watermark = mark.watermark.min(to);
+            mark.partitions.values_mut().for_each(|it| it.max_event_time = it.max_event_time.min(to));
+        }
+    }
+
+    /// Notes that the sources are new, and so have yet to catch up.
+    pub(crate) fn expect_backlogs(&mut self) {
+        self.sources.values_mut().for_each(|mark| mark.has_caught_up = false);
+    }
+
     /// Takes in what the sources with watermarks were like at `now`, and names the input that the watermark waits for.
     pub(crate) fn advance<'a>(
         &mut self,

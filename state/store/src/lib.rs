@@ -9,7 +9,7 @@ mod memory;
 mod store;
 mod table;
 
-pub use checkpoint::{Archive, Manifest, Segment};
+pub use checkpoint::{Archive, Cut, Delta, Manifest, Segment};
 pub use error::{Error, Result};
 pub use key_group::{KeyGroup, Partitioner};
 pub use memory::MemoryBackend;

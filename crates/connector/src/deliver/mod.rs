@@ -1,5 +1,6 @@
 //! Sinks that cannot stage: their rows wait in the checkpoint until the commit.
 
+mod kept;
 mod segment;
 
 use std::sync::Arc;
@@ -11,6 +12,7 @@ use futures::lock::Mutex;
 use futures::{StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 
+use self::kept::Kept;
 use self::segment::{Segment, SegmentWriter, Segments};
 use crate::sink::cannot_forward;
 use crate::versioned::Versioned;
@@ -46,6 +48,12 @@ pub trait Deliver: Send + Sync + 'static {
     /// Whether all epochs of a commit come in one delivery, in order, under the number of the last. That saves a
     /// transaction for each, but a key may then come more than once. It does not suit complete mode.
     fn takes_whole_commits(&self) -> bool {
+        false
+    }
+
+    /// Whether delivered rows stay in the checkpoint while their epochs are [retained](OpenSink::retain), for
+    /// [`Staging::kept_rows`].
+    fn keeps_rows(&self) -> bool {
         false
     }
 
@@ -92,7 +100,8 @@ impl Sink for Staging {
     async fn open(&self, context: SinkContext) -> Result<Arc<dyn OpenSink>> {
         let receipt = read_receipt(&context).await?;
         self.target.open(&context).await?;
-        Ok(Arc::new(OpenStaging { target: Arc::clone(&self.target), context, receipt: Mutex::new(receipt) }))
+        let (target, receipt) = (Arc::clone(&self.target), Mutex::new(receipt));
+        Ok(Arc::new(OpenStaging { target, context, receipt, kept: Mutex::default() }))
     }
 }
 
@@ -128,9 +137,22 @@ struct OpenStaging {
     context: SinkContext,
     /// Held throughout a publish, so that deliveries never overlap.
     receipt: Mutex<Option<Receipt>>,
+    /// `None` unless delivered rows stay.
+    kept: Mutex<Option<Kept>>,
 }
 
 impl OpenStaging {
+    /// Deletes files, apart from those that are to stay as rows of an epoch up to `delivered`.
+    async fn remove(&self, mut names: Vec<String>, delivered: Option<Epoch>) -> Result<()> {
+        if let Some(kept) = &mut *self.kept.lock().await {
+            names.retain(|name| !kept.take(name, delivered));
+        }
+        for some in names.chunks(PARALLEL_DELETES) {
+            try_join_all(some.iter().map(|name| self.context.scratch.delete(name))).await?;
+        }
+        Ok(())
+    }
+
     async fn deliver(&self, Receipt { commit, epoch }: Receipt, segments: &[Segment]) -> Result<()> {
         let mut attempts = self.target.attempts();
         loop {
@@ -169,11 +191,17 @@ impl OpenSink for OpenStaging {
                 scratch.put(RECEIPT, receipt.to_json().to_string().into()).await?;
                 *last = Some(receipt);
             }
-            for some in segments.chunks(PARALLEL_DELETES) {
-                try_join_all(some.iter().map(|segment| scratch.delete(&segment.name))).await?;
-            }
+            self.remove(segments.into_iter().map(|segment| segment.name).collect(), Some(staged.epoch)).await?;
         }
         Ok(())
+    }
+
+    async fn retain(&self, from: Epoch) -> Result<()> {
+        if !self.target.keeps_rows() {
+            return Ok(());
+        }
+        let released = self.kept.lock().await.get_or_insert_default().release(from);
+        self.remove(released, None).await
     }
 
     async fn forward(&self, rows: RecordBatch) -> Result<()> {
@@ -185,14 +213,16 @@ impl OpenSink for OpenStaging {
     }
 
     async fn abort(&self) -> Result<()> {
+        let mut names = Vec::new();
         for file in self.context.scratch.list().await? {
             // The temporary name of an unfinished write is the real one after a dot.
             let generation = file.name.trim_start_matches('.').split('-').next().and_then(|text| text.parse().ok());
             let is_earlier = generation.is_some_and(|generation: u64| generation < self.context.generation.0);
             if is_earlier || file.name.starts_with(&format!(".{RECEIPT}")) {
-                self.context.scratch.delete(&file.name).await?;
+                names.push(file.name);
             }
         }
-        Ok(())
+        let delivered = self.receipt.lock().await.map(|receipt| receipt.epoch);
+        self.remove(names, delivered).await
     }
 }

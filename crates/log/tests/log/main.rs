@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use rillway_connector::{CommitId, Epoch, EventTime, Position, Range};
-use rillway_log::{Claim, Commit, CommittedEpoch, EpochPlan, Error, History, Log, Snapshot};
+use rillway_log::{Claim, Commit, CommittedEpoch, EpochPlan, Error, History, Log, Snapshot, Timeline};
 use rillway_storage::Folder;
 use serde_json::json;
 
@@ -22,11 +22,16 @@ fn commit(epoch: u64) -> Option<Commit> {
             staged: BTreeMap::new(),
             watermark: EventTime(0),
             digest: None,
+            notes: json!(null),
         }],
         replay_from: None,
         next_epoch: Epoch(epoch + 1),
-        snapshot: epoch.is_multiple_of(10).then_some(Snapshot { before: Epoch(epoch + 1), positions }),
-        state: json!({}),
+        snapshot: epoch.is_multiple_of(10).then_some(Snapshot {
+            before: Epoch(epoch + 1),
+            positions,
+            ranges: BTreeMap::new(),
+        }),
+        ..Commit::default()
     })
 }
 
@@ -133,4 +138,24 @@ async fn damage_to_any_needed_entry_is_named() {
         }
         folder.put(name, whole.into()).await.unwrap();
     }
+}
+
+#[tokio::test]
+async fn retained_epochs_keep_their_positions_across_restarts_and_older_entries_go() {
+    let folder = Folder::memory();
+    for first in (0..900).step_by(45) {
+        let mut log = start(&folder).await;
+        log.recall(&Timeline::read(&folder).await.unwrap());
+        for epoch in first..first + 45_u64 {
+            let retained_from = Some(Epoch(epoch.saturating_sub(204)));
+            log.append(commit(epoch).map(|commit| Commit { retained_from, ..commit }), Vec::new(), None).await.unwrap();
+        }
+        log.close().await.unwrap();
+    }
+    let timeline = Timeline::read(&folder).await.unwrap();
+    assert_eq!(timeline.retained(), Some(Epoch(695)..=Epoch(899)));
+    let (snapshot, _) = timeline.positions_after(Epoch(695));
+    assert_eq!(snapshot.positions["in"], Position(json!(690)));
+    assert_eq!(snapshot.ranges["in"], Vec::from_iter((691..=695).map(|epoch| Range(json!(epoch)))));
+    assert!(folder.list().await.unwrap().len() < 220);
 }

@@ -2,6 +2,7 @@
 
 mod due;
 mod join;
+mod manifest;
 mod merge;
 mod segment;
 mod split;
@@ -10,9 +11,9 @@ mod writer;
 use std::ops::Range;
 
 use rillway_storage::Folder;
-use serde::{Deserialize, Serialize};
 use tokio::task::JoinHandle;
 
+pub use self::manifest::{Cut, Manifest};
 pub use self::segment::Segment;
 use self::writer::SegmentWriter;
 use crate::{Change, Result, TableSpec};
@@ -22,15 +23,21 @@ const MAX_FILES_BEHIND: usize = 64;
 /// How many rows a merge remembers at once. Their hashes take 68 MB, and half as much again while their table grows.
 const MERGE_ROWS: u64 = 3_500_000;
 
-/// One version of a table: the files to replay, oldest first.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(transparent)]
-pub struct Manifest(pub Vec<Segment>);
+/// One epoch's changes to a table.
+#[derive(Debug, Default)]
+pub struct Delta {
+    /// Files of the table's folder that hold changes already. They come before `changes`.
+    pub written: Vec<Segment>,
+    /// The changes that are yet to be written, in order.
+    pub changes: Vec<Change>,
+    /// How many rows the table has after them.
+    pub live_rows: u64,
+}
 
 /// The checkpoint files of one table.
 ///
 /// Files are never changed, so a version stays whole whatever crashes. The caller makes a version count by recording
-/// its [`Manifest`] somewhere durable, and only then calls [`Archive::release`].
+/// its [`Manifest`] somewhere durable, and deletes a file once no version that it retains names it.
 pub struct Archive {
     writer: SegmentWriter,
     manifest: Manifest,
@@ -72,24 +79,25 @@ impl Archive {
     }
 
     /// Hands `apply` the changes that rebuild the current version, in order.
-    pub async fn replay<E: From<crate::Error>>(&self, mut apply: impl FnMut(Change) -> Result<(), E>) -> Result<(), E> {
-        for segment in &self.manifest.0 {
-            segment::read(&self.writer.folder, &self.writer.spec, segment)
-                .await?
-                .into_iter()
-                .try_for_each(&mut apply)?;
-        }
-        Ok(())
+    pub async fn replay<E: From<crate::Error>>(&self, apply: impl FnMut(Change) -> Result<(), E>) -> Result<(), E> {
+        self.manifest.replay(&self.writer.folder, &self.writer.spec, apply).await
     }
 
     /// Makes a new version by writing `changes`, after which the table has `live_rows` rows. It takes in a merge that
     /// has finished, and starts one in the background if one is due.
     pub async fn append(&mut self, changes: Vec<Change>, live_rows: u64) -> Result<()> {
-        if live_rows == 0 {
+        self.append_epochs(vec![Delta { written: Vec::new(), changes, live_rows }]).await.map(drop)
+    }
+
+    /// Like [`append`](Self::append), for several epochs that share files. It says where each ends in the new manifest.
+    pub async fn append_epochs(&mut self, deltas: Vec<Delta>) -> Result<Vec<Cut>> {
+        let Some(live_rows) = deltas.last().map(|delta| delta.live_rows) else { return Ok(Vec::new()) };
+        if deltas.iter().all(|delta| delta.live_rows == 0) {
             // An empty table needs no history.
             self.finish_merge().await?;
-            self.retired.extend(self.manifest.0.drain(..).map(|segment| segment.name));
-            return Ok(());
+            let (cuts, written) = (vec![Cut::default(); deltas.len()], deltas.into_iter().flat_map(|it| it.written));
+            self.retired.extend(self.manifest.0.drain(..).chain(written).map(|segment| segment.name));
+            return Ok(cuts);
         }
         for index in (0..self.merges.len()).rev() {
             let Merging { inputs, task } = &self.merges[index];
@@ -97,7 +105,16 @@ impl Archive {
                 self.take_in(index).await?;
             }
         }
-        self.manifest.0.extend(self.writer.write(changes, 0).await?);
+        let (mut files, mut cuts, mut epochs) = (self.manifest.0.clone(), Vec::new(), Vec::new());
+        for Delta { written, changes, .. } in deltas {
+            if !written.is_empty() {
+                cuts.extend(self.writer.write_epochs(std::mem::take(&mut epochs), 0, &mut files).await?);
+                files.extend(written);
+            }
+            epochs.push(changes);
+        }
+        cuts.extend(self.writer.write_epochs(epochs, 0, &mut files).await?);
+        self.manifest.0 = files;
         let files = &self.manifest.0;
         let due = match self.merges.as_slice() {
             [] if due::needs_snapshot(files, live_rows) => Some(0..files.len()),
@@ -110,7 +127,7 @@ impl Archive {
             let work = merge::merge(self.writer.clone(), files[inputs.clone()].to_vec(), is_snapshot, self.merge_rows);
             self.merges.push(Merging { inputs, task: tokio::spawn(work) });
         }
-        Ok(())
+        Ok(cuts)
     }
 
     /// Waits for the running merges, if there are any, and says whether the manifest changed.
@@ -134,25 +151,13 @@ impl Archive {
         Ok(())
     }
 
-    /// Deletes the files that only earlier versions needed. The archive may be used meanwhile.
-    pub fn release(&mut self) -> impl Future<Output = Result<()>> + Send + use<> {
-        let (folder, names) = (self.writer.folder.clone(), std::mem::take(&mut self.retired));
-        async move {
-            for name in names {
-                folder.delete(&name).await?;
-            }
-            Ok(())
-        }
+    /// The names of the files that have left the manifest since the last call.
+    pub fn take_retired(&mut self) -> Vec<String> {
+        std::mem::take(&mut self.retired)
     }
 
-    /// Deletes what earlier generations wrote and the current version does not name.
-    pub async fn sweep(&self) -> Result<()> {
-        for file in self.writer.folder.list().await? {
-            let is_named = self.manifest.0.iter().any(|segment| segment.name == file.name);
-            if !is_named && self.writer.is_of_earlier_generation(&file.name) {
-                self.writer.folder.delete(&file.name).await?;
-            }
-        }
-        Ok(())
+    /// Whether `name` is a file that an archive of a generation before `generation` wrote, or began to write.
+    pub fn is_older(name: &str, generation: u64) -> bool {
+        writer::is_older(name, generation)
     }
 }

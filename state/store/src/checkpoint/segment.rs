@@ -8,7 +8,7 @@ use std::sync::Arc;
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, new_null_array};
 use arrow::buffer::{BooleanBuffer, Buffer};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
-use arrow::ipc::reader::StreamDecoder;
+use arrow::ipc::reader::{StreamDecoder, StreamReader};
 use arrow::ipc::writer::StreamWriter;
 use bytes::Bytes;
 use rillway_storage::Folder;
@@ -34,6 +34,9 @@ pub struct Segment {
     pub crc32: u32,
     /// How many merges its rows have been through, or 255 if it is part of a snapshot.
     pub level: u8,
+    /// How many of its batches count, if not all: a version may end within a file that several epochs share.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub batches: Option<usize>,
 }
 
 impl Segment {
@@ -75,11 +78,12 @@ pub(super) fn encode(spec: &TableSpec, name: String, level: u8, changes: Vec<Cha
         rows += count as u64;
     }
     let contents = Bytes::from(writer.into_inner()?);
-    Ok((Segment { name, rows, bytes: contents.len() as u64, crc32: crc32fast::hash(&contents), level }, contents))
+    let (bytes, crc32) = (contents.len() as u64, crc32fast::hash(&contents));
+    Ok((Segment { name, rows, bytes, crc32, level, batches: None }, contents))
 }
 
-/// Reads a file back, once it has proved to be the one that the log names.
-pub(super) async fn read(folder: &Folder, spec: &TableSpec, segment: &Segment) -> Result<Vec<Change>> {
+/// A file's contents, once they have proved to be those that the log names.
+async fn load(folder: &Folder, segment: &Segment) -> Result<Bytes> {
     let place = folder.describe(&segment.name);
     let damaged = |reason: String| Error::Damaged { place: place.clone(), reason };
     let contents = match folder.get(&segment.name).await {
@@ -92,7 +96,20 @@ pub(super) async fn read(folder: &Folder, spec: &TableSpec, segment: &Segment) -
     if crc32fast::hash(&contents) != segment.crc32 {
         return Err(damaged("its checksum does not match".to_owned()));
     }
-    let (mut decoder, mut buffer) = (StreamDecoder::new(), Buffer::from(contents));
+    Ok(contents)
+}
+
+/// The table's columns, as a file has them.
+pub(super) async fn schema(folder: &Folder, segment: &Segment) -> Result<SchemaRef> {
+    let stored = StreamReader::try_new(&load(folder, segment).await?[..], None)?.schema();
+    Ok(Arc::new(Schema::new(stored.fields()[..stored.fields().len().saturating_sub(1)].to_vec())))
+}
+
+/// The changes of a file that count.
+pub(super) async fn read(folder: &Folder, spec: &TableSpec, segment: &Segment) -> Result<Vec<Change>> {
+    let place = folder.describe(&segment.name);
+    let damaged = |reason: String| Error::Damaged { place: place.clone(), reason };
+    let (mut decoder, mut buffer) = (StreamDecoder::new(), Buffer::from(load(folder, segment).await?));
     let (expected, mut changes) = (stored_schema(spec), Vec::new());
     while let Some(batch) = decoder.decode(&mut buffer).map_err(|error| damaged(error.to_string()))? {
         let version = batch.schema_ref().metadata().get(VERSION_KEY).map_or("none", String::as_str);
@@ -111,5 +128,6 @@ pub(super) async fn read(folder: &Folder, spec: &TableSpec, segment: &Segment) -
             Change::Delete(rows.project(&Vec::from_iter(0..spec.identity_columns()))?)
         });
     }
+    changes.truncate(segment.batches.unwrap_or(usize::MAX));
     Ok(changes)
 }

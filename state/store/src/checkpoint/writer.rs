@@ -1,5 +1,6 @@
 //! Writes changes as files of bounded size, under names that no other writer uses.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -7,6 +8,7 @@ use rillway_storage::Folder;
 use tokio::task::spawn_blocking;
 
 use super::join::{SHORTEST_RUN, join};
+use super::manifest::Cut;
 use super::segment::{self, Segment};
 use crate::{Change, Result, TableSpec};
 
@@ -29,12 +31,33 @@ impl SegmentWriter {
     }
 
     pub(super) async fn write(&self, changes: Vec<Change>, level: u8) -> Result<Vec<Segment>> {
-        let spec = Arc::clone(&self.spec);
-        let changes = match changes.len() {
-            ..SHORTEST_RUN => changes,
-            _ => spawn_blocking(move || join(&spec, changes)).await?,
-        };
-        let (mut segments, mut pieces) = (Vec::new(), Vec::from_iter(changes.into_iter().flat_map(cut)).into_iter());
+        let mut segments = Vec::new();
+        self.write_epochs(vec![changes], level, &mut segments).await?;
+        Ok(segments)
+    }
+
+    /// Adds files that all of `epochs` share to `segments`, and says where each epoch ends.
+    pub(super) async fn write_epochs(
+        &self,
+        mut epochs: Vec<Vec<Change>>,
+        level: u8,
+        segments: &mut Vec<Segment>,
+    ) -> Result<Vec<Cut>> {
+        if epochs.iter().any(|changes| changes.len() >= SHORTEST_RUN) {
+            let spec = Arc::clone(&self.spec);
+            let joined = move |changes: Vec<Change>| match changes.len() {
+                ..SHORTEST_RUN => changes,
+                _ => join(&spec, changes),
+            };
+            epochs = spawn_blocking(move || epochs.into_iter().map(joined).collect()).await?;
+        }
+        // Until its file is known, an epoch's end is the number of pieces up to it.
+        let (mut pieces, mut ends) = (Vec::new(), VecDeque::new());
+        for changes in epochs {
+            pieces.extend(changes.into_iter().flat_map(cut));
+            ends.push_back(pieces.len());
+        }
+        let (mut pieces, mut cuts, mut done) = (pieces.into_iter(), Vec::new(), 0);
         while pieces.len() > 0 {
             let (mut share, mut bytes) = (Vec::new(), 0);
             while bytes < SEGMENT_BYTES
@@ -43,20 +66,24 @@ impl SegmentWriter {
                 bytes += size;
                 share.push(change);
             }
+            let within = ends.partition_point(|&end| end < done + share.len());
+            cuts.extend(ends.drain(..within).map(|end| Cut(segments.len(), end - done)));
+            done += share.len();
             let name = format!("{}-{}.arrow", self.generation, self.written.fetch_add(1, Ordering::Relaxed));
             let spec = Arc::clone(&self.spec);
             let (segment, contents) = spawn_blocking(move || segment::encode(&spec, name, level, share)).await??;
             self.folder.put(&segment.name, contents).await?;
             segments.push(segment);
         }
-        Ok(segments)
+        cuts.extend(ends.iter().map(|_| Cut(segments.len(), 0)));
+        Ok(cuts)
     }
+}
 
-    /// Whether a file was written, or half written, by an earlier generation.
-    pub(super) fn is_of_earlier_generation(&self, name: &str) -> bool {
-        let generation = name.trim_start_matches('.').split('-').next().and_then(|digits| digits.parse::<u64>().ok());
-        generation.map_or(name.ends_with(".tmp"), |generation| generation < self.generation)
-    }
+/// Whether a file was written, or half written, by a generation before `generation`.
+pub(super) fn is_older(name: &str, generation: u64) -> bool {
+    let own = name.trim_start_matches('.').split('-').next().and_then(|digits| digits.parse::<u64>().ok());
+    own.map_or(name.ends_with(".tmp"), |own| own < generation)
 }
 
 /// `change` in pieces, each with about how many bytes it takes.

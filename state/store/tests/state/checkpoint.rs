@@ -4,7 +4,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, AsArray, BinaryArray, Int64Array, RecordBatch};
 use arrow::datatypes::{DataType, Field, Int64Type, Schema};
 use rand::{Rng, SeedableRng, rngs::StdRng};
-use rillway_state::{Archive, Change, Manifest, MemoryBackend, Table, TableSpec};
+use rillway_state::{Archive, Change, Delta, Manifest, MemoryBackend, Table, TableSpec};
 use rillway_storage::Folder;
 
 fn spec() -> TableSpec {
@@ -33,7 +33,12 @@ async fn restored(folder: &Folder, manifest: &Manifest) -> rillway_state::Result
 
 async fn save(archive: &mut Archive, table: &mut Table) {
     archive.append(table.take_changes(), table.store().rows() as u64).await.unwrap();
-    archive.release().await.unwrap();
+}
+
+async fn delete_retired(archive: &mut Archive, folder: &Folder) {
+    for name in archive.take_retired() {
+        folder.delete(&name).await.unwrap();
+    }
 }
 
 #[tokio::test]
@@ -50,6 +55,7 @@ async fn every_version_restores_while_files_are_merged_and_stay_few() {
             archive.finish_merge().await.unwrap();
         }
     }
+    delete_retired(&mut archive, &folder).await;
     assert!(folder.list().await.unwrap().len() < 64);
 }
 
@@ -87,19 +93,39 @@ async fn a_damaged_file_is_named() {
 }
 
 #[tokio::test]
-async fn a_sweep_removes_only_what_earlier_generations_left_behind() {
-    let folder = Folder::memory();
+async fn each_epoch_of_a_shared_file_restores_and_can_be_built_on() {
+    let (folder, mut random) = (Folder::memory(), StdRng::seed_from_u64(4));
     let mut archive = Archive::new(folder.clone(), spec(), Manifest::default(), 1);
     let mut table = Table::new(&spec(), &MemoryBackend::default()).unwrap();
-    table.put(vec![numbers([1]), numbers([1])]).unwrap();
-    save(&mut archive, &mut table).await;
-    for name in ["1-7.arrow", "3-0.arrow"] {
-        folder.put(name, "stray".into()).await.unwrap();
+    let mut worker = Archive::new(folder.clone(), spec(), Manifest::default(), 2);
+    let (mut deltas, mut expected) = (Vec::new(), Vec::new());
+    for epoch in 0..12 {
+        for _ in 0..epoch % 4 {
+            table.put(vec![numbers((0..5).map(|_| random.random_range(0..20))), numbers([epoch; 5])]).unwrap();
+            table.delete(&[numbers([random.random_range(0..20)])]).unwrap();
+        }
+        let mut delta = Delta { live_rows: table.store().rows() as u64, ..Delta::default() };
+        if epoch == 6 {
+            save(&mut worker, &mut table).await;
+            delta.written = worker.manifest().0.clone();
+        }
+        deltas.push(Delta { changes: table.take_changes(), ..delta });
+        expected.push(contents(&table));
     }
-    Archive::new(folder.clone(), spec(), archive.manifest().clone(), 2).sweep().await.unwrap();
-    let mut names: Vec<_> = folder.list().await.unwrap().into_iter().map(|file| file.name).collect();
-    names.sort();
-    assert_eq!(names, ["1-0.arrow", "3-0.arrow"]);
+    let cuts = archive.append_epochs(deltas).await.unwrap();
+    assert_eq!((cuts.len(), archive.manifest().0.len()), (12, 3));
+    for (generation, (cut, mut rows)) in (3..).zip(cuts.into_iter().zip(expected)) {
+        let mut later = Archive::new(folder.clone(), spec(), archive.manifest().up_to(cut), generation);
+        let mut table = restored(&folder, later.manifest()).await.unwrap();
+        assert_eq!(contents(&table), rows);
+        for value in 0..16 {
+            table.put(vec![numbers([99]), numbers([value])]).unwrap();
+            save(&mut later, &mut table).await;
+        }
+        assert!(later.finish_merge().await.unwrap());
+        rows.insert(99, 15);
+        assert_eq!(contents(&restored(&folder, later.manifest()).await.unwrap()), rows);
+    }
 }
 
 /// How many files, batches and rows a restart reads.
@@ -141,7 +167,6 @@ async fn a_large_row_that_is_written_again_and_again_leaves_no_long_history() {
     for _ in 0..30 {
         archive.append(vec![Change::Put(rows.clone())], 1).await.unwrap();
         archive.finish_merge().await.unwrap();
-        archive.release().await.unwrap();
         assert!(archive.manifest().0.iter().map(|segment| segment.bytes).sum::<u64>() < 48 << 20);
     }
 }
@@ -180,7 +205,7 @@ async fn a_merge_that_cannot_remember_all_rows_keeps_the_last_of_each_and_leaves
                 assert_eq!(replayed(&archive).await.2, table.store().rows());
             }
         }
-        archive.release().await.unwrap();
+        delete_retired(&mut archive, &folder).await;
         assert_eq!((folder.list().await.unwrap().len(), archive.manifest().0.len()), (3, 3));
         assert_eq!(contents(&restored(&folder, archive.manifest()).await.unwrap()), contents(&table));
     }
