@@ -134,7 +134,7 @@ pub fn operator(node: &Node, stateful: &Stateful) -> Result<Arc<dyn Operator>> {
         Operation::Sort(order, slice) => Arc::new(result::Sort { site, order, slice }),
         Operation::Net => Arc::new(result::Net(site)),
         Operation::Lookup(plan) => Arc::new(join::LookupJoin::new(site, *plan)),
-        Operation::Custom(plan) => Arc::new(crate::processor::ProcessorOperator::new(site, &plan)?),
+        Operation::Custom(plan) => crate::processor::custom(site, &plan)?,
     })
 }
 

@@ -79,7 +79,7 @@ impl Planner<'_> {
             inputs.reverse();
             keys.reverse();
         }
-        if join.filter.as_ref().is_some_and(Expr::is_volatile) {
+        if join.filter.as_ref().is_some_and(crate::costly::is_unsteady) {
             return refuse(
                 "the condition of a join of two streams must give the same answer each time that it is tested",
             );

@@ -2,6 +2,7 @@
 
 mod aggregate;
 mod bounds;
+mod costly;
 mod custom;
 mod dedup;
 mod error;
@@ -28,6 +29,7 @@ mod table_join;
 mod temporal_join;
 mod window_parts;
 
+pub use costly::Costly;
 pub use custom::CustomNode;
 pub use error::{Error, Result};
 pub use lookup_join::{LookupKeys, lookup_keys};

@@ -126,7 +126,7 @@ impl Stream {
 
     /// Compiles `expr`, which must give a retracted row the value that it gave the inserted one.
     pub(crate) fn compile(&self, expr: &Expr) -> Result<Expression> {
-        if self.flow.retraction().is_some() && expr.is_volatile() {
+        if self.flow.retraction().is_some() && crate::costly::is_unsteady(expr) {
             return refuse(format!(
                 "{} differs each time that it is computed, so a row that holds it could not be taken back when its \
                  inputs change. Compute it from the source's rows, before the aggregate or join",

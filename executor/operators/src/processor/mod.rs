@@ -5,6 +5,7 @@
 //! as its columns are, or a tuple. A timestamp is an `i64` of microseconds, a date an `i32` of days, and a decimal an
 //! `f64` or a `String`. State is stored as JSON, so a type may gain fields that have `#[serde(default)]`.
 
+pub mod bulk;
 mod cells;
 mod context;
 mod groups;
@@ -20,7 +21,8 @@ use serde::de::DeserializeOwned;
 
 pub use self::context::{Context, State};
 pub use self::groups::{FlatMapGroups, GroupState};
-pub(crate) use self::operator::ProcessorOperator;
+use self::operator::ProcessorOperator;
+pub(crate) use self::operator::custom;
 pub use self::operator::{Columns, Processor};
 pub use self::rows::{read_rows, write_rows};
 pub use self::variables::{ListState, MapState, ValueState};

@@ -10,6 +10,7 @@ use rillway_planner::operation::{Custom, CustomLogic};
 use rillway_state::{MemoryBackend, Table, TableSpec};
 
 use super::StatefulProcessor;
+use super::bulk::{BulkFunction, BulkOperator};
 use super::cells::{self, CLOCK_TIMERS};
 use super::keyed::Keyed;
 use crate::chunk::batch;
@@ -30,13 +31,18 @@ pub struct Columns {
     pub output: SchemaRef,
 }
 
-/// A [`StatefulProcessor`], as a plan holds it.
+/// A [`StatefulProcessor`] or a [`BulkFunction`], as a plan holds it.
 #[derive(Clone)]
 pub struct Processor {
     name: String,
-    function: Arc<dyn Keyed>,
-    takes_late_rows: bool,
+    function: Function,
     columns: Columns,
+}
+
+#[derive(Clone)]
+enum Function {
+    Keyed { function: Arc<dyn Keyed>, takes_late_rows: bool },
+    Bulk(Arc<dyn BulkFunction>),
 }
 
 impl CustomLogic for Processor {}
@@ -50,10 +56,28 @@ impl fmt::Debug for Processor {
 impl Processor {
     /// Wraps `function`, which messages call `name`.
     pub fn new<P: StatefulProcessor>(name: &str, function: P, columns: Columns) -> Self {
-        Self { name: name.to_owned(), function: Arc::new(function), takes_late_rows: P::TAKES_LATE_ROWS, columns }
+        let function = Function::Keyed { function: Arc::new(function), takes_late_rows: P::TAKES_LATE_ROWS };
+        Self { name: name.to_owned(), function, columns }
     }
 
-    /// Runs it over all of its `inputs` as one epoch, at whose end the stream ends.
+    /// Wraps a function that takes many keys at once. Its input needs no timestamp after the key unless it has an event
+    /// time.
+    pub fn bulk(name: &str, function: Arc<dyn BulkFunction>, columns: Columns) -> Self {
+        Self { name: name.to_owned(), function: Function::Bulk(function), columns }
+    }
+
+    /// The function, if it is one that takes many keys at once.
+    pub fn bulk_function(&self) -> Option<&dyn BulkFunction> {
+        if let Function::Bulk(function) = &self.function { Some(function.as_ref()) } else { None }
+    }
+
+    /// The columns that it was made with.
+    pub fn columns(&self) -> &Columns {
+        &self.columns
+    }
+
+    /// Runs it over all of its `inputs` as one epoch, at whose end the stream ends. For a bulk function, as in Spark,
+    /// there is no watermark instead.
     pub fn run_batch(&self, inputs: &[RecordBatch], has_time: bool, now: EventTime) -> Result<Vec<RecordBatch>> {
         let (keys, output) = (self.columns.key.len(), self.columns.output.clone());
         let site = Site {
@@ -63,7 +87,7 @@ impl Processor {
             inputs: inputs.iter().map(RecordBatch::schema).collect(),
             output,
         };
-        let operator = self.at(site, has_time, 0);
+        let operator = self.at(site, has_time, 0)?;
         let backend = MemoryBackend::default();
         let mut tables =
             operator.tables().iter().map(|spec| Table::new(spec, &backend)).collect::<Result<Vec<_>, _>>()?;
@@ -76,7 +100,7 @@ impl Processor {
             epoch: Epoch(0),
             step: 0,
             previous_watermark: EventTime::MIN,
-            watermark: EventTime::MAX,
+            watermark: if self.bulk_function().is_some() { EventTime::MIN } else { EventTime::MAX },
             processing_time: now,
         };
         let (inputs, mut result) = (inputs.iter().map(chunks).collect::<Result<_>>()?, Vec::new());
@@ -87,21 +111,19 @@ impl Processor {
         Ok(result)
     }
 
-    fn at(&self, site: Site, has_time: bool, lag: i64) -> ProcessorOperator {
-        let Self { name, function, takes_late_rows, columns } = self.clone();
-        ProcessorOperator {
-            name,
-            function,
-            drops_late_rows: has_time && !takes_late_rows,
-            columns,
-            site,
-            has_time,
-            lag,
-        }
+    fn at(&self, site: Site, has_time: bool, lag: i64) -> Result<Arc<dyn Operator>> {
+        let Self { name, function, columns } = self.clone();
+        Ok(match function {
+            Function::Bulk(function) => Arc::new(BulkOperator::new(function, columns, site, lag)?),
+            Function::Keyed { function, takes_late_rows } => {
+                let drops_late_rows = has_time && !takes_late_rows;
+                Arc::new(ProcessorOperator { name, function, drops_late_rows, columns, site, has_time, lag })
+            }
+        })
     }
 }
 
-pub(crate) struct ProcessorOperator {
+pub(super) struct ProcessorOperator {
     pub(super) name: String,
     function: Arc<dyn Keyed>,
     drops_late_rows: bool,
@@ -111,12 +133,11 @@ pub(crate) struct ProcessorOperator {
     pub(super) lag: i64,
 }
 
-impl ProcessorOperator {
-    pub(crate) fn new(site: Site, plan: &Custom) -> Result<Self> {
-        let processor = (plan.logic.as_ref() as &dyn std::any::Any).downcast_ref::<Processor>();
-        let processor = processor.ok_or_else(|| Error::Failed(format!("no operator runs {:?}", plan.logic)))?;
-        Ok(processor.at(site, plan.time.is_some(), plan.lag))
-    }
+/// Makes the operator for a user's node.
+pub(crate) fn custom(site: Site, plan: &Custom) -> Result<Arc<dyn Operator>> {
+    let processor = (plan.logic.as_ref() as &dyn std::any::Any).downcast_ref::<Processor>();
+    let processor = processor.ok_or_else(|| Error::Failed(format!("no operator runs {:?}", plan.logic)))?;
+    processor.at(site, plan.time.is_some(), plan.lag)
 }
 
 impl Operator for ProcessorOperator {
