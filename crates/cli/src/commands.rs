@@ -78,6 +78,8 @@ async fn run(arguments: Run, bars: &MultiProgress) -> Result<()> {
         options.checkpoint = checkpoint.as_deref().map(open_checkpoint).transpose()?;
         options.partitions = partitions.map_or(options.partitions, usize::from);
         (options.trigger, options.executor, options.drain) = (trigger, executor, drain);
+        // A server has the metrics follow its queries itself.
+        options.observer = crate::telemetry::observer().filter(|_| server.is_none());
         let listening = Arc::clone(&reporter);
         options.listener = Some(Arc::new(move |progress| listening.report(progress)));
         let queries = match &server {

@@ -11,28 +11,28 @@ mod repair;
 mod rollback;
 mod serve;
 mod signals;
+mod telemetry;
 
 use std::io::Write;
 
-use clap::Parser;
 use rillway::Error;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() {
-    let command = arguments::Command::parse();
-    let bars = messages::install();
+    let (command, log, export) = telemetry::parse();
+    let bars = messages::install(&log);
     let runtime =
         tokio::runtime::Builder::new_multi_thread().enable_all().thread_stack_size(rillway::STACK_BYTES).build();
     let result = runtime.map_err(|error| Error::Failed(format!("cannot start threads: {error}"))).and_then(|runtime| {
-        let result = runtime.block_on(commands::execute(command, &bars));
+        let result = runtime.block_on(export.during(Box::pin(commands::execute(command, &bars))));
         // All that matters is durable by now, and freeing a large state would only take time.
         runtime.shutdown_background();
         result
     });
     if let Err(error) = &result {
-        messages::print_error(&bars, error);
+        messages::print_error(&bars, &log, error);
     }
     exit(match result {
         Ok(()) => 0,

@@ -1,46 +1,71 @@
-//! Warnings and errors on stderr, printed above any progress lines.
+//! The log on stderr, printed above any progress lines.
 
 use std::fmt;
 use std::io::{self, Write};
 
-use indicatif::MultiProgress;
-use tracing::{Event, Level, Subscriber};
-use tracing_subscriber::fmt::format::Writer;
-use tracing_subscriber::fmt::{FmtContext, FormatEvent, FormatFields};
-use tracing_subscriber::registry::LookupSpan;
+use indicatif::{MultiProgress, ProgressDrawTarget};
+use rillway_metrics::{Level, LogLayer, LogLine, Logs};
+use serde_json::Value;
+use tracing_subscriber::layer::SubscriberExt;
+use tracing_subscriber::util::SubscriberInitExt;
 
-/// Sends the libraries' warnings to stderr, and gives the place for progress lines.
-pub(crate) fn install() -> MultiProgress {
-    let bars = MultiProgress::new();
-    let above = AboveBars(bars.clone());
-    tracing_subscriber::fmt().with_max_level(Level::WARN).event_format(Plain).with_writer(move || above.clone()).init();
+use crate::telemetry::{LogFlags, LogFormat};
+
+/// Sends the libraries' messages to stderr, and gives the place for progress lines.
+pub(crate) fn install(flags: &LogFlags) -> MultiProgress {
+    let (bars, format, level) = (MultiProgress::new(), flags.log_format, flags.level());
+    if format == LogFormat::Json {
+        bars.set_draw_target(ProgressDrawTarget::hidden());
+    }
+    let above = bars.clone();
+    let write = move |line: &LogLine| match format {
+        LogFormat::Plain => print(&above, &plain(line, level > Level::Warn)),
+        LogFormat::Json => print(&above, &json(line)),
+    };
+    tracing_subscriber::registry().with(LogLayer::new(Logs::global().clone(), level, write)).init();
     bars
 }
 
-pub(crate) fn print_error(bars: &MultiProgress, error: &dyn fmt::Display) {
+pub(crate) fn print_error(bars: &MultiProgress, flags: &LogFlags, error: &dyn fmt::Display) {
+    match flags.log_format {
+        LogFormat::Plain => print(bars, &format!("error: {error}")),
+        LogFormat::Json => print(bars, &json(&LogLine::new(Level::Error, &error.to_string()))),
+    }
+}
+
+fn print(bars: &MultiProgress, line: &str) {
     // With stderr closed there is nowhere left to say so.
-    let _ = AboveBars(bars.clone()).write_all(format!("error: {error}\n").as_bytes());
+    let _ = bars.suspend(|| io::stderr().write_all(format!("{line}\n").as_bytes()));
 }
 
-#[derive(Clone)]
-struct AboveBars(MultiProgress);
-
-impl Write for AboveBars {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0.suspend(|| io::stderr().write_all(bytes)).map(|()| bytes.len())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        io::stderr().flush()
-    }
+fn json(line: &LogLine) -> String {
+    serde_json::to_string(line).unwrap_or_default()
 }
 
-struct Plain;
-
-impl<S: Subscriber + for<'a> LookupSpan<'a>, F: for<'a> FormatFields<'a> + 'static> FormatEvent<S, F> for Plain {
-    fn format_event(&self, context: &FmtContext<'_, S, F>, mut writer: Writer<'_>, event: &Event<'_>) -> fmt::Result {
-        write!(writer, "warning: ")?;
-        context.format_fields(writer.by_ref(), event)?;
-        writeln!(writer)
-    }
+/// With `has_place` the line ends in its query, epoch and task.
+fn plain(line: &LogLine, has_place: bool) -> String {
+    let level = match line.level {
+        // `error` is for what ends the process.
+        Level::Error | Level::Warn => "warning",
+        Level::Info => "info",
+        Level::Debug => "debug",
+        Level::Trace => "trace",
+    };
+    let place: [(&str, Value); 5] = [
+        ("query", line.query.as_deref().into()),
+        ("epoch", line.epoch.into()),
+        ("operator", line.operator.as_deref().into()),
+        ("task", line.task.into()),
+        ("worker", line.worker.as_deref().into()),
+    ];
+    let place = place.iter().filter(|(_, value)| has_place && !value.is_null()).map(|(name, value)| (*name, value));
+    let fields = line.fields.iter().map(|(name, value)| (name.as_str(), value)).chain(place);
+    let fields: String = fields.map(|(name, value)| format!(" {name}={value}")).collect();
+    // A message may quote a record, which must not drive the terminal.
+    let shown = |letter: char| match letter {
+        '\n' | '\t' => letter.to_string(),
+        _ if letter.is_control() => letter.escape_default().to_string(),
+        _ => letter.to_string(),
+    };
+    format!("{level}: {}{fields}", line.message).chars().map(shown).collect()
 }

@@ -7,6 +7,7 @@ mod definition;
 mod entry;
 mod http;
 pub mod limits;
+mod page;
 mod secrets;
 mod server;
 mod sql;

@@ -9,6 +9,7 @@ use futures::future::join_all;
 use parking_lot::Mutex;
 use rillway::{Error, Registry, Result, RunOptions};
 use rillway_basic::MemoryConnector;
+use rillway_metrics::Metrics;
 use tokio_util::sync::CancellationToken;
 
 use crate::definition::{Definition, Wanted};
@@ -51,6 +52,7 @@ impl Server {
                 Ok(definition) => server.resume(&entry, definition),
                 Err(error) => {
                     tracing::warn!(query = %name, "the query `{name}` cannot be resumed: {error}");
+                    server.metrics().failed(&name, &error.to_string());
                     entry.set_failure(Status::Failed, &error, None);
                 }
             }
@@ -84,6 +86,11 @@ impl Server {
     /// The connector `memory` of that registry.
     pub fn memory(&self) -> &MemoryConnector {
         &self.0.memory
+    }
+
+    /// What its queries are doing. These are the metrics of the whole process.
+    pub fn metrics(&self) -> &Metrics {
+        Metrics::global()
     }
 
     /// Its directory, unless it is read-only.
@@ -163,6 +170,7 @@ impl Server {
 
     pub(crate) fn unlist(&self, entry: &Entry) {
         self.0.entries.lock().remove(&entry.name.to_lowercase());
+        self.metrics().forget(&entry.name);
     }
 
     /// Waits for the right to change the queries `names`.
@@ -172,7 +180,10 @@ impl Server {
     }
 
     /// `options`, with what makes a run show in the metrics and on the page.
-    pub(crate) fn observed(&self, options: RunOptions) -> RunOptions {
+    pub(crate) fn observed(&self, mut options: RunOptions) -> RunOptions {
+        let (ours, theirs) = (self.metrics().observer(), options.observer.take());
+        options.observer =
+            Some(Arc::new(move |name, event| theirs.iter().chain([&ours]).for_each(|it| it(name, event))));
         options
     }
 

@@ -52,7 +52,10 @@ impl Server {
             let ended = match launched {
                 None => Ok(()),
                 Some(Ok(handle)) => self.await_end(&entry, &handle, &stop).await,
-                Some(Err(error)) => Err(error),
+                Some(Err(error)) => {
+                    self.metrics().failed(name, &error.to_string());
+                    Err(error)
+                }
             };
             let error = match ended {
                 _ if stop.is_cancelled() => return note_end(&entry, Status::Stopped, ended),

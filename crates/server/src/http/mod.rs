@@ -60,6 +60,7 @@ impl Server {
             .route("/api/queries/{name}/stop", post(stop))
             .route("/api/queries/{name}/restart", post(restart))
             .route("/api/sql", post(sql))
+            .merge(crate::page::routes())
             .fallback(async || Problem::new(StatusCode::NOT_FOUND, "there is nothing at this path"))
             .method_not_allowed_fallback(async || {
                 Problem::new(StatusCode::METHOD_NOT_ALLOWED, "this path takes another method")
@@ -67,7 +68,7 @@ impl Server {
         port.serve_http(router.with_state(self.clone())).await;
     }
 
-    fn found(&self, name: &str) -> Result<QueryInfo, Problem> {
+    pub(crate) fn found(&self, name: &str) -> Result<QueryInfo, Problem> {
         self.entry(name).map(|entry| entry.snapshot()).map_err(|error| Problem::new(StatusCode::NOT_FOUND, error))
     }
 
