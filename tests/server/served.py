@@ -97,7 +97,7 @@ class Served(Client):
         self._temporary.cleanup()
 
     def command(self) -> list[str]:
-        defaults = {"--listen": "127.0.0.1:0", "--dir": "data"}
+        defaults = {"--listen": "127.0.0.1:0", "--flight": "127.0.0.1:0", "--dir": "data"}
         rest = [word for flag, value in defaults.items() if flag not in self.flags for word in (flag, value)]
         return [str(self.binary), "serve", *self.flags, *rest]
 

@@ -28,6 +28,10 @@ pub(crate) enum Command {
     Repair(crate::repair::Repair),
     /// Run a job over history, into a checkpoint that its stream then goes on from
     Backfill(crate::backfill::Backfill),
+    /// List the state tables in a checkpoint, or query them
+    State(crate::state::State),
+    /// Run SQL on a server: read its memory sinks and state, and start and stop its queries
+    Sql(crate::shell::Shell),
     /// Run many queries in one process, started and stopped by SQL or by a JSON API
     Serve(crate::serve::Serve),
 }

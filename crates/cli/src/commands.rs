@@ -24,6 +24,8 @@ pub(crate) async fn execute(command: Command, bars: &MultiProgress) -> Result<()
         Command::Rollback(arguments) => crate::rollback::rollback(arguments, bars).await,
         Command::Repair(arguments) => crate::repair::repair(arguments, bars).await,
         Command::Backfill(arguments) => crate::backfill::backfill(arguments, bars).await,
+        Command::State(arguments) => crate::state::state(arguments).await,
+        Command::Sql(arguments) => crate::shell::shell(arguments).await,
         Command::Serve(arguments) => crate::serve::serve(arguments).await,
         Command::Batch(file) => {
             for query in load(file, bars).await?.queries() {

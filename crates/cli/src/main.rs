@@ -6,11 +6,14 @@ mod commands;
 mod connectors;
 mod log;
 mod messages;
+mod output;
 mod progress;
 mod repair;
 mod rollback;
 mod serve;
+mod shell;
 mod signals;
+mod state;
 mod telemetry;
 
 use std::io::Write;

@@ -12,14 +12,18 @@ use tokio::task::JoinSet;
 
 use crate::connectors::registry;
 
-const TOKEN_VARIABLE: &str = "RILLWAY_TOKEN";
+pub(crate) const TOKEN_VARIABLE: &str = "RILLWAY_TOKEN";
 const HTTP_PORT: u16 = 4040;
+const FLIGHT_PORT: u16 = 4041;
 
 #[derive(Debug, Args)]
 pub(crate) struct Serve {
     /// Where to serve the web page, /metrics and the JSON API [default: 127.0.0.1:4040]
     #[arg(long, value_name = "ADDR")]
     listen: Option<String>,
+    /// Where to serve Arrow Flight SQL [default: 127.0.0.1:4041]
+    #[arg(long, value_name = "ADDR")]
+    flight: Option<String>,
     /// Where to keep the queries and their checkpoints
     #[arg(long, default_value = "rillway-data")]
     dir: PathBuf,
@@ -70,12 +74,14 @@ pub(crate) async fn serve(arguments: Serve) -> Result<()> {
     let access = arguments.access.read()?;
     // The ports come first, so that a server which is refused has started no query.
     let http = bind(&access, arguments.listen.as_deref(), HTTP_PORT).await?;
+    let flight = bind(&access, arguments.flight.as_deref(), FLIGHT_PORT).await?;
     allow_more_open_files();
     let server = Server::open(&arguments.dir, registry(io::stdout())).await?;
     server.set_stop_timeout(Duration::from_secs(arguments.stop_timeout.into()));
 
     let mut ports = JoinSet::new();
     ports.spawn(serve_http(server.clone(), http));
+    ports.spawn(serve_flight(server.clone(), flight));
     signals.recv().await;
     tokio::select! {
         ended = server.shutdown() => ended,
@@ -95,6 +101,11 @@ pub(crate) async fn watch(address: &str, access: &AccessFlags, connectors: Regis
 fn serve_http(server: Server, port: Port) -> impl Future<Output = ()> {
     announce("http", if port.is_tls() { "https" } else { "http" }, &port);
     async move { server.serve_http(port).await }
+}
+
+fn serve_flight(server: Server, port: Port) -> impl Future<Output = ()> {
+    announce("flight", if port.is_tls() { "grpc+tls" } else { "grpc" }, &port);
+    async move { server.serve_flight(port).await }
 }
 
 /// The port at `address`. Without one it is `default` on loopback, or any that is free if that is taken.

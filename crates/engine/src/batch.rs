@@ -6,8 +6,9 @@ use arrow::array::{RecordBatch, StringArray};
 use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::common::tree_node::TreeNodeRecursion;
+use datafusion::execution::TaskContext;
 use datafusion::logical_expr::LogicalPlan;
-use datafusion::physical_plan::execute_stream;
+use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use rillway_connector::{Commit, CommitId, Epoch, Generation, OpenSink, OutputMode, Sink, SinkContext, StagedEpoch};
@@ -24,7 +25,7 @@ use crate::{Error, Query, Result};
 type Rows = BoxStream<'static, Result<RecordBatch>>;
 
 /// The columns in which `plan`'s answer is given. A changelog's end in `_op`.
-fn answer_schema(plan: &LogicalPlan, mode: OutputMode) -> SchemaRef {
+pub(crate) fn answer_schema(plan: &LogicalPlan, mode: OutputMode) -> SchemaRef {
     let fields =
         plan.schema().fields().iter().map(|field| Field::new(field.name(), plain_type(field.data_type()), true));
     let sign = (mode == OutputMode::Changelog).then(|| Field::new("_op", DataType::Utf8, true));
@@ -32,7 +33,7 @@ fn answer_schema(plan: &LogicalPlan, mode: OutputMode) -> SchemaRef {
 }
 
 /// A batch reads a changelog as the rows that it leaves, so a join that asks for earlier ones is refused.
-fn batch_plan(catalog: &Catalog, logical: &LogicalPlan) -> Result<LogicalPlan> {
+pub(crate) fn batch_plan(catalog: &Catalog, logical: &LogicalPlan) -> Result<LogicalPlan> {
     let mut versioned = Vec::new();
     logical.apply_with_subqueries(|node| {
         versioned.extend(downcast::<TemporalJoin>(node).into_iter().flat_map(|join| Relation::all_in(&join.right)));
@@ -51,6 +52,11 @@ fn batch_plan(catalog: &Catalog, logical: &LogicalPlan) -> Result<LogicalPlan> {
 /// Starts answering a plan that [`batch_plan`] made.
 async fn answer(catalog: &Catalog, plan: &LogicalPlan, schema: SchemaRef) -> Result<(Rows, Arc<Reports>)> {
     let (physical, context, reports) = prepare(catalog, plan).await?;
+    Ok((conformed(physical, context, schema)?, reports))
+}
+
+/// Starts running `physical`, and gives its rows in the columns `schema`.
+pub(crate) fn conformed(physical: Arc<dyn ExecutionPlan>, context: Arc<TaskContext>, schema: SchemaRef) -> Result<Rows> {
     let conform = move |rows: datafusion::error::Result<RecordBatch>| {
         let (rows, strict) = (rows?, CastOptions { safe: false, ..CastOptions::default() });
         let columns = rows
@@ -62,7 +68,7 @@ async fn answer(catalog: &Catalog, plan: &LogicalPlan, schema: SchemaRef) -> Res
         columns.resize_with(schema.fields().len(), || Arc::new(StringArray::from(vec!["+"; rows.num_rows()])));
         Ok(RecordBatch::try_new(schema.clone(), columns)?)
     };
-    Ok((execute_stream(physical, context)?.map(conform).boxed(), reports))
+    Ok(execute_stream(physical, context)?.map(conform).boxed())
 }
 
 /// The whole answer of `logical`.

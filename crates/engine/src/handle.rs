@@ -7,6 +7,7 @@ use rillway_driver::{Progress, Recovered};
 use tokio::sync::watch;
 use tokio::task::AbortHandle;
 
+use crate::state_tables::Tables;
 use crate::{Error, Result};
 
 /// A running query. Dropping the handle leaves it running.
@@ -17,11 +18,17 @@ pub struct QueryHandle {
     latest: watch::Receiver<Option<Progress>>,
     ended: watch::Receiver<Option<Result<()>>>,
     task: AbortHandle,
+    pub(crate) tables: std::sync::Arc<Tables>,
     attendant: rillway_driver::Attendant,
 }
 
 impl QueryHandle {
-    pub(crate) fn spawn(name: String, query: Recovered, latest: watch::Receiver<Option<Progress>>) -> Self {
+    pub(crate) fn spawn(
+        name: String,
+        tables: Tables,
+        query: Recovered,
+        latest: watch::Receiver<Option<Progress>>,
+    ) -> Self {
         let ((stop, stopped), (end, ended)) = (watch::channel(false), watch::channel(None));
         let attendant = query.attendant();
         let task = tokio::spawn(async move {
@@ -30,7 +37,7 @@ impl QueryHandle {
                 Err(panic) => Err(Error::from_panic(&*panic)),
             }))
         });
-        Self { name, stop, latest, ended, task: task.abort_handle(), attendant }
+        Self { name, stop, latest, ended, task: task.abort_handle(), tables: tables.into(), attendant }
     }
 
     /// The query's name.

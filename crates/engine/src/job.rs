@@ -82,13 +82,15 @@ pub(crate) async fn recover(queries: &[Query], options: &RunOptions) -> Result<V
         checkpoint::check_owner(folder, queries).await?;
     }
     let mut recovered = Vec::new();
-    for (query, latest) in built {
-        let name = query.name.clone();
+    for ((query, latest), planned) in built.into_iter().zip(queries) {
+        let (name, tables) = (query.name.clone(), crate::state_tables::Tables::of(&query, &planned.session.catalog));
         let refusal = |error: rillway_driver::Error| {
             if error.is_refusal() { Error::refused(error) } else { Error::failed(error) }
         };
-        recovered.push((name, query.recover().await.map_err(refusal)?, latest));
+        let query = query.recover().await.map_err(refusal)?;
+        recovered.push((name, tables(query.inspector()), query, latest));
     }
-    let ready = |(name, query, latest)| Ready(Box::new(move || QueryHandle::spawn(name, query, latest)));
+    let ready =
+        |(name, tables, query, latest)| Ready(Box::new(move || QueryHandle::spawn(name, tables, query, latest)));
     Ok(recovered.into_iter().map(ready).collect())
 }

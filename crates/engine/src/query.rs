@@ -225,7 +225,9 @@ impl Query {
             Executor::MicroBatch => MicroBatch::new(plan, setup).map(|executor| Box::new(executor) as _),
             Executor::Continuous => Continuous::new(plan, setup, tuning).map(|executor| Box::new(executor) as _),
         };
-        let executor = executor.map_err(|error| Error::refused(error).at(&self.place))?;
+        let executor: Box<dyn rillway_driver::Executor> =
+            executor.map_err(|error| Error::refused(error).at(&self.place))?;
+        let hints = crate::state_tables::hints(plan, &executor.tables(), catalog.time_zone());
         let ((latest, receiver), listener) = (watch::channel(None), options.listener.clone());
         let query = rillway_driver::Query {
             name: self.title.clone().unwrap_or_else(|| self.name.clone()),
@@ -236,6 +238,7 @@ impl Query {
             mode: self.sink.mode,
             shows_at_once,
             unrepeatable: plan.unrepeatable.clone(),
+            hints,
             connectors,
             backfill: self.backfill.clone(),
             cadence: self.session.settings.cadence,

@@ -96,7 +96,7 @@ impl Server {
     pub(crate) fn forget_rows(&self, gone: Option<Definition>) {
         for sink in gone.into_iter().flat_map(|definition| definition.memory_sinks) {
             if self.writer_of(&sink, &[]).is_none() {
-                tracing::debug!("the memory sink `{sink}` has no query");
+                self.memory().forget(&sink);
             }
         }
     }

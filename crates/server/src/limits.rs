@@ -14,6 +14,16 @@ pub const RESULT_ROWS: usize = 10_000;
 pub const RESULT_BYTES: usize = 16 << 20;
 /// The memory that the sorts, joins and groups of one `SELECT` may take.
 pub const SELECT_MEMORY: usize = 1 << 30;
+/// The size of a message that a Flight SQL client sends.
+pub const FLIGHT_MESSAGE_BYTES: usize = 8 << 20;
+/// The parameters of a prepared statement.
+pub const PARAMETERS: usize = 10_000;
+/// The rows of parameters that one call binds.
+pub const PARAMETER_ROWS: usize = 1_000;
+/// The answers that wait for a Flight SQL client to fetch them. A further one takes the place of the oldest.
+pub const TICKETS: usize = 1_024;
+/// How long such an answer is sure to wait.
+pub const TICKET_TIME: Duration = Duration::from_secs(60);
 /// The open connections of one port.
 pub const CONNECTIONS: usize = 256;
 /// The calls that one gRPC connection may have open.

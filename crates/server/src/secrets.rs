@@ -43,6 +43,29 @@ pub(crate) fn check(statements: &[Statement]) -> Result<()> {
     Ok(())
 }
 
+/// Whether any text, even one that does not parse, gives a secret's name a value or has a URL with a password.
+pub fn may_spell_secret(text: &str) -> bool {
+    const QUOTES: [char; 3] = ['\'', '"', '`'];
+    let is_break = |c: char| !c.is_alphanumeric() && !matches!(c, '_' | '.' | '-');
+    let is_given = |part: &str, after: &str| {
+        let (name, rest) = (part.trim_end_matches(is_break), after.trim_start());
+        let rest = rest.strip_prefix(QUOTES).filter(|_| rest.len() == after.len()).unwrap_or(rest).trim_start();
+        let value = rest.strip_prefix('=').map(str::trim_start).or(rest.starts_with(QUOTES).then_some(rest));
+        let value = value.map(|value| match value.strip_prefix(QUOTES) {
+            Some(quoted) => quoted.split(&value[..1]).next(),
+            None => value.split(['&', ';', ' ', '\'', '"']).next(),
+        });
+        value.flatten().is_some_and(|value| is_secret_setting(name, value))
+    };
+    let mut start = 0;
+    let has_setting = text.split_inclusive(is_break).any(|part| {
+        let end = start + part.trim_end_matches(is_break).len();
+        start += part.len();
+        is_given(part, &text[end..])
+    });
+    has_setting || text.split(QUOTES).any(|part| url_password(part).is_some_and(is_literal))
+}
+
 fn spells_secret(key: &str, value: &str) -> bool {
     if is_secret_name(key) {
         return is_literal(value);

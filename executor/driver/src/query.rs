@@ -31,6 +31,8 @@ pub struct Query {
     pub shows_at_once: bool,
     /// Why running epochs again might not rebuild the same state, if it might not.
     pub unrepeatable: Option<String>,
+    /// For each state table, what a reader needs to show it without the job. Commits record it unread.
+    pub hints: BTreeMap<String, serde_json::Value>,
     /// When its log and its state are written.
     pub cadence: Cadence,
     /// What its checkpoint records of its sources and sinks, for rollbacks and repairs.

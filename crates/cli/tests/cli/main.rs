@@ -13,4 +13,5 @@ mod files;
 mod fixture;
 mod pressure;
 mod s3;
+mod state;
 mod watermarks;

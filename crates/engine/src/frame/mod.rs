@@ -1,5 +1,6 @@
 //! The DataFrame API. It builds the same logical plans that SQL does.
 
+mod answer;
 mod bind;
 mod foreach;
 mod grouped;
@@ -12,6 +13,7 @@ use arrow::datatypes::{DataType, SchemaRef};
 use datafusion::logical_expr::{Expr, ExprSchemable, JoinType, LogicalPlan, LogicalPlanBuilder, SortExpr};
 use rillway_sql::nodes::{DedupWithinWatermark, Watermark, to_plan};
 
+pub use self::answer::Answer;
 pub use self::foreach::ForeachWriter;
 pub use self::grouped::{Grouped, Keyed};
 pub use self::reader::Reader;

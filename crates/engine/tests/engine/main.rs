@@ -8,4 +8,5 @@ mod dictionaries;
 mod lookup;
 mod processor;
 mod rig;
+mod state_tables;
 mod windows;

@@ -56,6 +56,7 @@ impl Server {
             .route("/api/server", get(about))
             .route("/api/queries", get(list).post(submit))
             .route("/api/queries/{name}", get(show).delete(remove))
+            .route("/api/queries/{name}/state", get(state))
             .route("/api/queries/{name}/start", post(start))
             .route("/api/queries/{name}/stop", post(stop))
             .route("/api/queries/{name}/restart", post(restart))
@@ -109,6 +110,11 @@ async fn submit(State(server): State<Server>, bytes: axum::body::Bytes) -> Reply
 
 async fn show(State(server): State<Server>, Path(name): Path<String>) -> Reply<QueryInfo> {
     server.found(&name).map(Json)
+}
+
+async fn state(State(server): State<Server>, Path(name): Path<String>) -> Reply<Rows> {
+    let listing = rillway::QueryTable::listing(&server.found(&name)?.tables().await?).await?;
+    Ok(Json(Rows::of(crate::tables::streamed(listing.into()), RESULT_ROWS).await?))
 }
 
 async fn remove(State(server): State<Server>, Path(name): Path<String>) -> Reply<Value> {

@@ -40,7 +40,7 @@ impl Server {
                 one_text("sql", self.entry(&name)?.snapshot().sql.ok_or_else(unwritten)?.trim())
             }
             Command::Explain(name) => one_text("plan", &self.plan(&name).await?),
-            Command::Select(sql) => return Err(Error::Refused(format!("cannot run {} bytes of SELECT", sql.len()))),
+            Command::Select(sql) => return self.select(sql).await,
         }?;
         Ok(Box::pin(RecordBatchStreamAdapter::new(rows.schema(), stream::iter([Ok(rows)]))))
     }
