@@ -34,6 +34,10 @@ pub(crate) enum Command {
     Sql(crate::shell::Shell),
     /// Run many queries in one process, started and stopped by SQL or by a JSON API
     Serve(crate::serve::Serve),
+    /// Hand out the tasks of a cluster
+    Scheduler(crate::cluster::Scheduler),
+    /// Run tasks for a cluster
+    Worker(crate::cluster::Worker),
 }
 
 #[derive(Debug, Args)]
@@ -68,6 +72,9 @@ pub(crate) struct Run {
     /// End the stream when the run ends, so that every window is written
     #[arg(long)]
     pub(crate) drain: bool,
+    /// Run the operators on the cluster of this scheduler, such as http://host:50050
+    #[arg(long, value_name = "URL")]
+    pub(crate) cluster: Option<String>,
     /// Serve the web page, /metrics and the JSON API here. Clients can only look
     #[arg(long, value_name = "ADDR")]
     pub(crate) listen: Option<String>,

@@ -1,6 +1,7 @@
 //! What each command does.
 
 use std::io::{self, Read, Write};
+use std::path::Path;
 use std::sync::Arc;
 
 use futures::StreamExt;
@@ -27,6 +28,8 @@ pub(crate) async fn execute(command: Command, bars: &MultiProgress) -> Result<()
         Command::State(arguments) => crate::state::state(arguments).await,
         Command::Sql(arguments) => crate::shell::shell(arguments).await,
         Command::Serve(arguments) => crate::serve::serve(arguments).await,
+        Command::Scheduler(arguments) => crate::cluster::scheduler(arguments).await,
+        Command::Worker(arguments) => crate::cluster::worker(arguments).await,
         Command::Batch(file) => {
             for query in load(file, bars).await?.queries() {
                 query.run_batch().await?;
@@ -50,19 +53,21 @@ pub(crate) fn connectors(bars: &MultiProgress) -> Registry {
 }
 
 pub(crate) async fn load(file: JobFile, bars: &MultiProgress) -> Result<Job> {
-    load_with(file, connectors(bars)).await
+    let (name, sql) = read(&file.job)?;
+    Job::load(&sql, &name, connectors(bars), file.settings).await
 }
 
-async fn load_with(JobFile { job, settings }: JobFile, connectors: Registry) -> Result<Job> {
+/// A job file's name and text.
+fn read(job: &Path) -> Result<(String, String)> {
     let (name, mut bytes) = (job.display().to_string(), Vec::new());
-    let read = std::fs::File::open(&job).and_then(|file| file.take(MAX_JOB_BYTES + 1).read_to_end(&mut bytes));
+    let read = std::fs::File::open(job).and_then(|file| file.take(MAX_JOB_BYTES + 1).read_to_end(&mut bytes));
     read.map_err(|error| Error::Refused(format!("cannot read the job file {name}: {error}")))?;
     if bytes.len() as u64 > MAX_JOB_BYTES {
         return Err(Error::Refused(format!("{name} is too large for a job file. Name the file with the SQL")));
     }
     let sql =
         String::from_utf8(bytes).map_err(|_| Error::Refused(format!("{name} is not UTF-8 text. Save it as UTF-8")))?;
-    Job::load(&sql, &name, connectors, settings).await
+    Ok((name, sql))
 }
 
 async fn run(arguments: Run, bars: &MultiProgress) -> Result<()> {
@@ -71,15 +76,22 @@ async fn run(arguments: Run, bars: &MultiProgress) -> Result<()> {
         Some(address) => Some(crate::serve::watch(address, &arguments.access, connectors(bars)).await?),
         None => None,
     };
-    let Run { file, checkpoint, partitions, progress, drain, .. } = arguments;
+    let Run { file, cluster, checkpoint, partitions, progress, drain, .. } = arguments;
     let mut signals = crate::signals::listen()?;
     let start = async {
-        let job = load_with(file, server.as_ref().map_or_else(|| connectors(bars), |it| it.registry().clone())).await?;
+        let (name, sql) = read(&file.job)?;
+        let connectors = server.as_ref().map_or_else(|| connectors(bars), |it| it.registry().clone());
+        let job = Job::load(&sql, &name, connectors, file.settings.clone()).await?;
         let reporter = Arc::new(Reporter::new(progress.as_deref(), job.queries(), bars)?);
         let mut options = RunOptions::default();
         options.checkpoint = checkpoint.as_deref().map(open_checkpoint).transpose()?;
         options.partitions = partitions.map_or(options.partitions, usize::from);
         (options.trigger, options.executor, options.drain) = (trigger, executor, drain);
+        if let Some(url) = &cluster {
+            let (settings, checkpoint) = (&file.settings, checkpoint.as_deref());
+            let job = crate::cluster::Submission { name: &name, sql: &sql, settings, checkpoint, partitions };
+            options.site = Some(crate::cluster::connect(url, job).await?);
+        }
         // A server has the metrics follow its queries itself.
         options.observer = crate::telemetry::observer().filter(|_| server.is_none());
         let listening = Arc::clone(&reporter);

@@ -2,6 +2,7 @@
 
 mod arguments;
 mod backfill;
+mod cluster;
 mod commands;
 mod connectors;
 mod log;

@@ -174,7 +174,7 @@ pub enum Budget {
 }
 
 /// Where a cursor stands.
-#[derive(Debug, Clone, Default, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Status {
     /// A short summary of the position for progress reports. Its size does not depend on the history.
     pub offset: Value,
@@ -197,7 +197,7 @@ impl Status {
 }
 
 /// A part of a source that moves at its own pace: a folder of files, or a partition of a topic.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Partition {
     /// Its name, which stays the same across restarts.
     pub name: String,

@@ -31,6 +31,7 @@ pub use rillway_driver::{Cadence, Clock, Event, Every, Listener, Observer, Progr
 pub use rillway_driver::{Listed, ListedKind, ListedStatus, Listing, Repair, RolledBack};
 pub use rillway_operators::processor;
 pub use rillway_sql::STACK_BYTES;
+pub use rillway_stages::{Parts, Site};
 pub use rillway_state as state;
 #[cfg(feature = "rocksdb")]
 pub use rillway_state_rocksdb::RocksDbBackend;

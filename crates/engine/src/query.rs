@@ -11,7 +11,7 @@ use rillway_continuous::{Continuous, Tuning};
 use rillway_driver::{Clock, Listener, Progress, QuerySource, SystemClock, Trigger, WatermarkOptions, folder_name};
 use rillway_microbatch::MicroBatch;
 use rillway_planner::{Plan, Request};
-use rillway_stages::{Setup, SourceSetup, dead_letter_schema};
+use rillway_stages::{Parts, Setup, Site, SourceSetup, dead_letter_schema};
 use rillway_state::KeyGroup;
 use rillway_storage::Folder;
 use rillway_time::duration_micros;
@@ -53,6 +53,8 @@ pub struct RunOptions {
     pub listener: Option<Listener>,
     /// Who is told all that happens to each query, also between epochs. `rillway-metrics` has one.
     pub observer: Option<crate::Observer>,
+    /// Where the operators run, if not in this process. `rillway-cluster` has one.
+    pub site: Option<Arc<dyn Site>>,
 }
 
 impl Default for RunOptions {
@@ -67,6 +69,7 @@ impl Default for RunOptions {
             clock: Arc::new(SystemClock),
             listener: None,
             observer: None,
+            site: None,
         }
     }
 }
@@ -172,18 +175,24 @@ impl Query {
         Ok(sinks)
     }
 
-    /// Everything that the driver needs, and the channel of its latest report. Nothing outside the process changes.
-    pub(crate) async fn build(
+    /// What an executor of the query is made from, for a process that runs its operators and does not drive it.
+    pub async fn parts(&self, options: &RunOptions) -> Result<Parts> {
+        Ok(self.assemble(&self.plan()?, options).await?.0)
+    }
+
+    /// The parts of the executor, and the sources and connectors as the driver has them.
+    async fn assemble(
         &self,
         plan: &Plan,
         options: &RunOptions,
-    ) -> Result<(rillway_driver::Query, watch::Receiver<Option<Progress>>)> {
+    ) -> Result<(Parts, BTreeMap<String, QuerySource>, rillway_driver::Connectors)> {
         if !(1..=KeyGroup::COUNT).contains(&options.partitions) {
             return Err(Error::Refused(format!("the number of partitions must be from 1 to {}", KeyGroup::COUNT)));
         }
         let catalog = &self.session.catalog;
         let checkpoint = options.checkpoint.as_ref().map(|folder| folder.child(&folder_name(&self.name)));
         let (is_continuous, shows_at_once) = (options.executor == Executor::Continuous, self.sink.is_at_once);
+        let is_read_elsewhere = options.site.is_some();
         let (mut sources, mut setups, mut side_sinks) = (BTreeMap::new(), BTreeMap::new(), Vec::new());
         for relation in Relation::sources_in(&self.logical) {
             let Relation { name, source, on_error, dead_letter, late_rows, max_rows, max_bytes, .. } = relation;
@@ -194,7 +203,7 @@ impl Query {
                 )));
             }
             let scratch = checkpoint.clone().unwrap_or_else(Folder::memory).child("sources").child(&folder_name(&name));
-            let context = SourceContext { query: self.name.clone(), scratch, is_continuous, is_read_elsewhere: false };
+            let context = SourceContext { query: self.name.clone(), scratch, is_continuous, is_read_elsewhere };
             let source = source.for_query(&context).unwrap_or(source);
             side_sinks.extend(dead_letter.clone().map(|sink| (sink, dead_letter_schema())));
             side_sinks.extend(late_rows.clone().zip(plan.late_rows.get(&name).map(|branch| branch.schema.clone())));
@@ -219,11 +228,24 @@ impl Query {
             backend: Arc::clone(&self.session.settings.backend),
             partitions: options.partitions,
         };
-        let pipeline = Arc::new(rillway_stages::pipeline(plan, &setup, &sinks));
+        Ok((Parts { plan: plan.clone(), setup, sinks, checkpoint, is_continuous, shows_at_once }, sources, connectors))
+    }
+
+    /// Everything that the driver needs, and the channel of its latest report. Nothing outside the process changes.
+    pub(crate) async fn build(
+        &self,
+        plan: &Plan,
+        options: &RunOptions,
+    ) -> Result<(rillway_driver::Query, watch::Receiver<Option<Progress>>)> {
+        let (parts, sources, connectors) = self.assemble(plan, options).await?;
+        let (catalog, shows_at_once) = (&self.session.catalog, parts.shows_at_once);
+        let (checkpoint, sinks) = (parts.checkpoint.clone(), parts.sinks.clone());
+        let pipeline = Arc::new(rillway_stages::pipeline(plan, &parts.setup, &sinks));
         let tuning = Tuning { shows_at_once, stack_bytes: rillway_sql::STACK_BYTES };
-        let executor = match options.executor {
-            Executor::MicroBatch => MicroBatch::new(plan, setup).map(|executor| Box::new(executor) as _),
-            Executor::Continuous => Continuous::new(plan, setup, tuning).map(|executor| Box::new(executor) as _),
+        let executor = match (&options.site, options.executor) {
+            (Some(site), _) => site.executor(&self.name, parts),
+            (None, Executor::MicroBatch) => MicroBatch::new(plan, parts.setup).map(|it| Box::new(it) as _),
+            (None, Executor::Continuous) => Continuous::new(plan, parts.setup, tuning).map(|it| Box::new(it) as _),
         };
         let executor: Box<dyn rillway_driver::Executor> =
             executor.map_err(|error| Error::refused(error).at(&self.place))?;

@@ -7,6 +7,7 @@ use async_trait::async_trait;
 use rillway_connector::{EventTime, OutputMode};
 use rillway_driver::progress::OperatorProgress;
 use rillway_driver::{Executor, Outcome, Reading, Result, StateTable, Work};
+use rillway_operators::Tick;
 use rillway_planner::Plan;
 use rillway_stages::{Context, Partitions, Setup, Stages, Statics, Tally};
 use rillway_state::Change;
@@ -95,10 +96,11 @@ impl Continuous {
 
     /// The context of `work`. What is late follows from the watermark that the stages last saw.
     fn context(&mut self, work: &Work, watermark: Option<EventTime>) -> Arc<Context> {
-        let previous = *self.watermark.get_or_insert(work.watermark);
-        let mut context = Context::new(work, watermark.unwrap_or(previous), &self.statics);
-        context.tick.previous_watermark = previous;
-        Arc::new(context)
+        let Work { epoch, step, processing_time, .. } = *work;
+        let previous_watermark = *self.watermark.get_or_insert(work.watermark);
+        let watermark = watermark.unwrap_or(previous_watermark);
+        let tick = Tick { epoch, step, previous_watermark, watermark, processing_time };
+        Arc::new(Context::at(tick, Arc::clone(&work.sinks), &self.statics))
     }
 
     /// Waits for the workers to finish a step, and gives the epoch's tally if that has ended.

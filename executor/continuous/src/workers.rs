@@ -54,7 +54,7 @@ pub(crate) struct Workers {
 
 struct Worker {
     stage: usize,
-    /// Of the stage's `n` workers, the `i`th has partitions `i`, `i + n` and so on.
+    /// Those that [`seat`] gives it.
     partitions: Vec<Partition>,
     markers: Receiver<Order>,
     /// From each worker that feeds this one, in the order of their rows.
@@ -62,6 +62,11 @@ struct Worker {
     /// To each worker of the stage that this one feeds.
     consumers: Vec<SyncSender<Parcel>>,
     tally: Tally,
+}
+
+/// Which of a stage's `workers` has `partition`, and its place among that worker's.
+fn seat(partition: usize, workers: usize) -> (usize, usize) {
+    (partition % workers, partition / workers)
 }
 
 impl Workers {
@@ -76,7 +81,7 @@ impl Workers {
                 ((port, Parcel::new()), Worker { stage, partitions, markers, feeds, consumers, tally })
             };
             let (own_ports, mut own): (Vec<_>, Vec<_>) = (0..count).map(start).unzip();
-            partitions.into_iter().enumerate().for_each(|(index, it)| own[index % count].partitions.push(it));
+            partitions.into_iter().enumerate().for_each(|(index, it)| own[seat(index, count).0].partitions.push(it));
             ports.push(own_ports);
             workers.push(own);
         }
@@ -103,8 +108,8 @@ impl Workers {
     /// Keeps the rows of `delivery` for the next marker, and counts the rest into `tally`.
     pub(crate) fn deliver(&mut self, delivery: Delivery, tally: &mut Tally) {
         tally.deliver(delivery, |stage, partition, input, chunks| {
-            let count = self.ports[stage].len();
-            self.ports[stage][partition % count].1.push(Share { partition: partition / count, input, chunks });
+            let (worker, partition) = seat(partition, self.ports[stage].len());
+            self.ports[stage][worker].1.push(Share { partition, input, chunks });
         });
     }
 
@@ -170,7 +175,8 @@ impl Worker {
         let mut parcels = Vec::from_iter((0..count).map(|_| Parcel::new()));
         if let Some(delivery) = if ends_epoch { outlet.finish(context)? } else { outlet.pass_on()? } {
             self.tally.deliver(delivery, |_, partition, input, chunks| {
-                parcels[partition % count].push(Share { partition: partition / count, input, chunks });
+                let (worker, partition) = seat(partition, count);
+                parcels[worker].push(Share { partition, input, chunks });
             });
         }
         for (consumer, parcel) in self.consumers.iter().zip(parcels) {

@@ -31,6 +31,15 @@ pub trait Executor: Send {
         false
     }
 
+    /// Whether its tasks run in other processes. Those read and write the state's files themselves, so it is
+    /// [attached](Self::attach) in place of being restored, and each [`Work`] has an outlook.
+    fn is_remote(&self) -> bool {
+        false
+    }
+
+    /// Tells a remote executor which run it serves, before it is prepared. It may put stand-ins in the place of `sinks`.
+    fn attach(&mut self, _attachment: crate::Attachment, _sinks: &mut BTreeMap<String, Arc<dyn OpenSink>>) {}
+
     /// Reads a step's ranges as far as the first stateful operators, and says what each source had.
     async fn read(&mut self, work: &Work) -> Result<BTreeMap<String, Reading>>;
 
@@ -85,12 +94,14 @@ pub struct Work {
     pub watermark: EventTime,
     /// For each source that has one, the event time beyond which rows do not move its watermark.
     pub horizons: BTreeMap<String, EventTime>,
+    /// For a [remote](Executor::is_remote) executor, what the watermark after the step follows from.
+    pub outlook: Option<crate::Outlook>,
     /// The sinks, by name.
     pub sinks: Arc<BTreeMap<String, Arc<dyn OpenSink>>>,
 }
 
 /// What one source had in one step or one epoch.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, serde::Serialize, serde::Deserialize)]
 pub struct Reading {
     /// How many rows were read.
     pub rows: u64,
@@ -144,6 +155,8 @@ pub struct Outcome {
 /// What changed in one state table.
 #[derive(Debug, Default)]
 pub struct TableChanges {
+    /// Files that tasks have written themselves. They come before `changes`.
+    pub written: Vec<rillway_state::Segment>,
     /// The changes, in order for each key.
     pub changes: Vec<Change>,
     /// How many rows the table has after them.

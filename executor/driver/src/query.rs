@@ -73,6 +73,7 @@ impl Query {
         let period = self.cadence.state.filter(|_| self.checkpoint.is_some() && !self.executor.tables().is_empty())?;
         let fleeting = self.sources.iter().find(|(_, binding)| !binding.source.can_replay());
         let obstacle = match fleeting {
+            _ if self.executor.is_remote() => Some("a cluster's workers save it as they go".to_owned()),
             _ if self.executor.is_continuous() => Some("the continuous executor does not log its steps".to_owned()),
             Some((name, _)) => Some(format!("the source `{name}` cannot be read again")),
             None => self.unrepeatable.clone(),

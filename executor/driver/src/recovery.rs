@@ -18,6 +18,7 @@ use crate::history::{Keeper, check_backfill, publish_leftovers, sink_context};
 use crate::inputs::Inputs;
 use crate::queue::{self, Inbox};
 use crate::record::Record;
+use crate::remote::{Attachment, check_saved};
 use crate::replay::replay;
 use crate::saver::{Moment, Saver};
 use crate::steps::Steps;
@@ -45,6 +46,7 @@ impl Query {
         let folder = self.checkpoint.clone().unwrap_or_else(Folder::memory);
         let claim = Claim::new(folder.clone()).await?;
         check_backfill(self.backfill.as_ref(), claim.history(), &folder)?;
+        check_saved(self.executor.as_ref(), claim.history(), &folder)?;
         Record::resume(&self, claim.history(), &folder)?;
         let mut inputs = Inputs::open(&self.sources, claim.history()).await?;
         let last_id = |history: &History| history.last_commit().map(|commit| commit.id);
@@ -52,6 +54,7 @@ impl Query {
         let (mut log, history) = claim.start(&uuid::Uuid::new_v4().to_string()).await?;
         if last_id(&history) != claimed {
             check_backfill(self.backfill.as_ref(), &history, &folder)?;
+            check_saved(self.executor.as_ref(), &history, &folder)?;
             inputs = Inputs::open(&self.sources, &history).await?;
         }
         let record = Record::resume(&self, &history, &folder)?;
@@ -80,18 +83,25 @@ impl Query {
             let name = table.spec.name.clone();
             let files = record.tables[&name].files.clone();
             let archive = Archive::new(folder.child("state").child(&name), table.spec, files, log.generation().0);
-            archive.replay(|change| self.executor.restore(&name, &change)).await?;
+            if !self.executor.is_remote() {
+                archive.replay(|change| self.executor.restore(&name, &change)).await?;
+            }
             archives.insert(name, archive);
         }
         if record.watermarks.query == EventTime::MAX {
             refuse_new_input(&mut inputs, &folder).await?;
         }
-        self.executor.prepare(self.clock.now()).await?;
         let saved = Moment {
             next_epoch: history.last_commit().and_then(|commit| commit.replay_from).unwrap_or(next_epoch),
             watermark: record.replay_watermark.unwrap_or(record.watermarks.query),
         };
         let mut saver = Saver::new(archives, self.state_period(), saved, self.retain());
+        if self.executor.is_remote() {
+            let (query_id, generation, retained_from) =
+                (log.query_id().to_owned(), log.generation(), keeper.sinks_floor());
+            self.executor.attach(Attachment { query_id, generation, retained_from, saved: saver.follow() }, &mut sinks);
+        }
+        self.executor.prepare(self.clock.now()).await?;
         replay(&mut self, &history, &mut saver, &folder).await?;
 
         let (sinks, watermarks, query_id) = (Arc::new(sinks), record.watermarks.clone(), log.query_id().to_owned());

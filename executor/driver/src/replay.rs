@@ -21,7 +21,17 @@ pub(crate) async fn replay(query: &mut Query, history: &History, saver: &mut Sav
     for logged in history.epochs_from(saver.saved.next_epoch) {
         let (epoch, processing_time) = (logged.plan.epoch, logged.plan.processing_time);
         let (ranges, horizons, sinks) = (crate::inputs::only_ranges(&logged.plan), BTreeMap::new(), Arc::clone(&sinks));
-        let work = Work { epoch, step: 0, ends_epoch: true, processing_time, ranges, watermark, horizons, sinks };
+        let work = Work {
+            epoch,
+            step: 0,
+            ends_epoch: true,
+            processing_time,
+            ranges,
+            watermark,
+            horizons,
+            outlook: None,
+            sinks,
+        };
         query.executor.read(&work).await?;
         watermark = logged.watermark;
         query.executor.advance(&work, watermark).await?;

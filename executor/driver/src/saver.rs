@@ -6,10 +6,11 @@ use std::time::Instant;
 use futures::future::try_join_all;
 use rillway_connector::{Epoch, EventTime};
 use rillway_state::{Archive, Delta, Manifest, TableSpec};
+use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 use crate::history::{Save, SavedTable};
-use crate::{Error, Every, Result, TableChanges};
+use crate::{Error, Every, Result, SavedState, TableChanges};
 
 /// State is saved early once this many changed rows wait, as they take memory.
 const MAX_WAITING_ROWS: u64 = 1 << 20;
@@ -46,6 +47,7 @@ pub(crate) struct Saver {
     /// What the files hold, and whether a commit has yet to say so.
     pub(crate) saved: Moment,
     pub(crate) has_news: bool,
+    follower: Option<watch::Sender<SavedState>>,
 }
 
 impl Saver {
@@ -63,7 +65,18 @@ impl Saver {
             latest: saved,
             saved,
             has_news: false,
+            follower: None,
         }
+    }
+
+    /// Tells of the files now, and after each write.
+    pub(crate) fn follow(&mut self) -> watch::Receiver<SavedState> {
+        self.follower.insert(watch::channel(self.files()).0).subscribe()
+    }
+
+    fn files(&self) -> SavedState {
+        let files = self.archives.iter().map(|(name, archive)| (name.clone(), archive.manifest().clone()));
+        SavedState { next_epoch: self.saved.next_epoch, files: files.collect() }
     }
 
     /// Whether commits may run ahead of the saved state.
@@ -76,7 +89,7 @@ impl Saver {
         let mut deltas = BTreeMap::new();
         for (name, table) in changes {
             self.waiting_rows += table.changes.iter().map(|change| change.rows().num_rows() as u64).sum::<u64>();
-            deltas.insert(name, Delta { written: Vec::new(), changes: table.changes, live_rows: table.rows });
+            deltas.insert(name, Delta { written: table.written, changes: table.changes, live_rows: table.rows });
         }
         self.waiting.push_back(deltas);
         // Files come before the changes of their delta, so an epoch with files cannot join the one before it.
@@ -183,6 +196,9 @@ impl Saver {
         let save;
         (self.archives, self.saved, save) = written.map_err(|error| Error::State(error.into()))??;
         self.saves.push(save);
+        if let Some(follower) = &self.follower {
+            follower.send_replace(self.files());
+        }
         self.has_news = true;
         Ok(())
     }

@@ -112,7 +112,11 @@ impl Steps {
         if ends_epoch && open.steps == 0 {
             self.queue.planned(open.plan.clone(), is_inline).await?;
         }
+        let no_readings = BTreeMap::new();
+        let outlook =
+            || crate::Outlook::new(&self.watermarks, self.inputs.observe(&no_readings, is_resumed), now, drains);
         let work = Work {
+            outlook: self.query.executor.is_remote().then(outlook),
             epoch: self.next_epoch,
             step: open.steps,
             ends_epoch,

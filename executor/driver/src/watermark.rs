@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::Reading;
 
 /// How one source's watermark moves.
-#[derive(Debug, Clone, Copy, Default)]
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
 pub struct WatermarkOptions {
     /// How many microseconds it stays behind the greatest event time.
     pub delay: i64,

@@ -28,13 +28,13 @@ impl Context {
     /// runtime that this is called in.
     pub fn new(work: &Work, watermark: EventTime, statics: &Statics) -> Self {
         let Work { epoch, step, processing_time, .. } = *work;
-        Self {
-            tick: Tick { epoch, step, previous_watermark: work.watermark, watermark, processing_time },
-            tables: Arc::clone(&statics.tables),
-            sinks: Arc::clone(&work.sinks),
-            runtime: Handle::current(),
-            span: Span::current(),
-        }
+        let tick = Tick { epoch, step, previous_watermark: work.watermark, watermark, processing_time };
+        Self::at(tick, Arc::clone(&work.sinks), statics)
+    }
+
+    /// The same, with the clocks and the sinks given one by one.
+    pub fn at(tick: Tick, sinks: Arc<BTreeMap<String, Arc<dyn OpenSink>>>, statics: &Statics) -> Self {
+        Self { tick, tables: Arc::clone(&statics.tables), sinks, runtime: Handle::current(), span: Span::current() }
     }
 
     /// Runs operators on this thread, with `now()` giving the step's time.

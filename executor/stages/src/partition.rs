@@ -46,6 +46,14 @@ impl Partition {
         })
     }
 
+    /// Applies its own share of a change from the checkpoint to the table of this name, if it has that table.
+    pub fn restore(&mut self, stages: &Stages, table: &str, change: &Change) -> Result<()> {
+        let Some(table) = self.tables.iter_mut().find(|ours| ours.spec().name == table) else { return Ok(()) };
+        let shares = stages.partitioner.split(change.rows(), table.spec().routing_columns)?;
+        let own = shares.into_iter().find(|(owner, _)| *owner == self.own.task);
+        Ok(own.map_or(Ok(()), |(_, rows)| table.restore(&change.with_rows(rows)))?)
+    }
+
     /// Adds rows to those that wait at `input`.
     pub fn receive(&mut self, input: usize, chunks: Vec<Chunk>) {
         self.inbox[input].extend(chunks);
@@ -126,10 +134,9 @@ impl Partitions {
     /// Empty partitions, with their state in `backend`.
     pub fn new(stages: &Stages, backend: &dyn Backend) -> Result<Self> {
         let mut all = Vec::new();
-        for (number, stage) in stages.stages.iter().enumerate() {
+        for number in 0..stages.count() {
             let partition = |index| Partition::new(stages, number, index, backend);
-            let count = if stage.node.routing == 0 { 1 } else { stages.partitioner.partitions() };
-            all.push((0..count).map(partition).collect::<Result<_>>()?);
+            all.push((0..stages.partitions(number)).map(partition).collect::<Result<_>>()?);
         }
         Ok(Self(all))
     }

@@ -116,6 +116,17 @@ impl Stages {
         self.stages.len()
     }
 
+    /// How many partitions `stage` has.
+    pub fn partitions(&self, stage: usize) -> usize {
+        if self.stages[stage].node.routing == 0 { 1 } else { self.partitioner.partitions() }
+    }
+
+    /// The state tables of `stage`.
+    pub fn tables_of(&self, stage: usize) -> Vec<StateTable> {
+        let own = self.stages[stage].operator.tables();
+        self.tables().into_iter().filter(|table| own.iter().any(|spec| spec.name == table.spec.name)).collect()
+    }
+
     /// How many tasks are worth running side by side.
     pub fn parallelism(&self) -> usize {
         std::thread::available_parallelism().map_or(1, NonZero::get).min(self.partitioner.partitions())

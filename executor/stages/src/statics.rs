@@ -24,6 +24,12 @@ pub trait StaticTables: Send + Sync {
 
     /// How often that query is to be answered again, if ever.
     fn refresh_interval(&self, index: usize) -> Option<Duration>;
+
+    /// The processing time from which an answer given at `now` is stale.
+    fn stale_at(&self, index: usize, now: EventTime) -> EventTime {
+        let interval = self.refresh_interval(index).and_then(|interval| i64::try_from(interval.as_micros()).ok());
+        interval.map_or(EventTime::MAX, |interval| EventTime(now.0.saturating_add(interval)))
+    }
 }
 
 /// The static tables of a plan.
@@ -49,9 +55,7 @@ impl Statics {
         for (join, stale_at) in self.joins.iter_mut().filter(|(_, stale_at)| *stale_at <= now) {
             let table = JoinTable::new(join, self.loader.load(join.table).await?).map_err(failure)?;
             Arc::make_mut(&mut self.tables).insert(join.table, Arc::new(table));
-            let interval =
-                self.loader.refresh_interval(join.table).and_then(|interval| i64::try_from(interval.as_micros()).ok());
-            *stale_at = interval.map_or(EventTime::MAX, |interval| EventTime(now.0.saturating_add(interval)));
+            *stale_at = self.loader.stale_at(join.table, now);
         }
         Ok(())
     }

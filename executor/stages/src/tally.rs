@@ -52,6 +52,11 @@ impl Tally {
         std::mem::take(&mut self.counted)
     }
 
+    /// Takes the changes to the state out, by table, to be written elsewhere.
+    pub fn take_state(&mut self) -> BTreeMap<String, TableChanges> {
+        std::mem::take(&mut self.state)
+    }
+
     /// What the epoch came to, once all its tasks are counted in.
     pub fn into_outcome(self, stages: &Stages) -> Outcome {
         let named = |(stage, figures): (usize, OperatorProgress)| OperatorProgress {

@@ -34,6 +34,17 @@ pub struct Delta {
     pub live_rows: u64,
 }
 
+/// Writes `changes` as files of their own, which an [`Archive`] in another process can take in as a [`Delta`]. `writer`
+/// is that archive's generation, a dash, and something that no other call has.
+pub async fn write_changes(
+    folder: Folder,
+    spec: TableSpec,
+    writer: &str,
+    changes: Vec<Change>,
+) -> Result<Vec<Segment>> {
+    SegmentWriter::new(folder, spec, writer).write(changes, 0).await
+}
+
 /// The checkpoint files of one table.
 ///
 /// Files are never changed, so a version stays whole whatever crashes. The caller makes a version count by recording
@@ -62,7 +73,7 @@ impl Drop for Merging {
 impl Archive {
     /// Goes on from `manifest`. `generation` must be higher than that of any earlier archive in the folder.
     pub fn new(folder: Folder, spec: TableSpec, manifest: Manifest, generation: u64) -> Self {
-        let writer = SegmentWriter::new(folder, spec, generation);
+        let writer = SegmentWriter::new(folder, spec, &generation.to_string());
         Self { writer, manifest, merges: Vec::new(), merge_rows: MERGE_ROWS, retired: Vec::new() }
     }
 

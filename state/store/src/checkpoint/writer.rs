@@ -21,13 +21,14 @@ const PIECE_BYTES: usize = 4 << 20;
 pub(super) struct SegmentWriter {
     pub(super) folder: Folder,
     pub(super) spec: Arc<TableSpec>,
-    generation: u64,
+    /// What its files' names start with: the generation, and perhaps more after a dash.
+    prefix: Arc<str>,
     written: Arc<AtomicU64>,
 }
 
 impl SegmentWriter {
-    pub(super) fn new(folder: Folder, spec: TableSpec, generation: u64) -> Self {
-        Self { folder, spec: Arc::new(spec), generation, written: Arc::default() }
+    pub(super) fn new(folder: Folder, spec: TableSpec, prefix: &str) -> Self {
+        Self { folder, spec: Arc::new(spec), prefix: prefix.into(), written: Arc::default() }
     }
 
     pub(super) async fn write(&self, changes: Vec<Change>, level: u8) -> Result<Vec<Segment>> {
@@ -69,7 +70,7 @@ impl SegmentWriter {
             let within = ends.partition_point(|&end| end < done + share.len());
             cuts.extend(ends.drain(..within).map(|end| Cut(segments.len(), end - done)));
             done += share.len();
-            let name = format!("{}-{}.arrow", self.generation, self.written.fetch_add(1, Ordering::Relaxed));
+            let name = format!("{}-{}.arrow", self.prefix, self.written.fetch_add(1, Ordering::Relaxed));
             let spec = Arc::clone(&self.spec);
             let (segment, contents) = spawn_blocking(move || segment::encode(&spec, name, level, share)).await??;
             self.folder.put(&segment.name, contents).await?;

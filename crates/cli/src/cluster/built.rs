@@ -1,0 +1,76 @@
+//! Joins the cluster's crate to the engine and the binary's connectors.
+
+use std::io::Write;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use rillway::{Error, Executor, Folder, Job, Parts, Result, RunOptions, Site};
+use rillway_cluster::{Cluster, JobFile, Loader, SchedulerOptions, WorkerOptions};
+
+use super::{Scheduler, Submission, Worker};
+
+fn sorted(error: rillway_cluster::Error) -> Error {
+    if error.is_refusal() { Error::Refused(error.to_string()) } else { Error::Failed(error.to_string()) }
+}
+
+pub(crate) async fn scheduler(Scheduler { listen, advertise, worker_timeout }: Scheduler) -> Result<()> {
+    let (mut options, mut signals) = (SchedulerOptions::default(), crate::signals::listen()?);
+    (options.listen, options.advertise) = (listen, advertise);
+    options.worker_timeout = Duration::from_secs(worker_timeout.into());
+    let scheduler = rillway_cluster::Scheduler::bind(options).map_err(sorted)?;
+    let _ = writeln!(std::io::stderr(), "scheduler: http://{}", scheduler.address());
+    tokio::select! {
+        result = scheduler.serve() => result.map_err(sorted),
+        _ = signals.recv() => Ok(()),
+    }
+}
+
+pub(crate) async fn worker(Worker { scheduler, host, port, cores, name, dir }: Worker) -> Result<()> {
+    let (mut options, mut signals) = (WorkerOptions::default(), crate::signals::listen()?);
+    (options.scheduler, options.host, options.port) = (scheduler, host, port);
+    (options.cores, options.name, options.directory) = (cores.map(usize::from), name, dir);
+    rillway_cluster::work(options, Arc::new(Planner), async { _ = signals.recv().await }).await.map_err(sorted)
+}
+
+pub(crate) async fn connect(url: &str, job: Submission<'_>) -> Result<Arc<dyn Site>> {
+    let Submission { name, sql, settings, checkpoint, partitions } = job;
+    let missing = "a cluster's workers share state and output through the checkpoint. Add --checkpoint";
+    let job = JobFile {
+        name: name.to_owned(),
+        sql: sql.to_owned(),
+        settings: settings.to_vec(),
+        checkpoint: checkpoint.ok_or_else(|| Error::Refused(missing.to_owned()))?.to_owned(),
+        directory: std::env::current_dir()
+            .map_err(|cause| Error::Refused(format!("cannot find the working directory: {cause}")))?,
+    };
+    Ok(Arc::new(Cluster::connect(url, job, partitions.map(usize::from)).await.map_err(sorted)?))
+}
+
+struct Planner;
+
+#[async_trait]
+impl Loader for Planner {
+    async fn load(
+        &self,
+        file: &JobFile,
+        query: &str,
+        checkpoint: Folder,
+        is_continuous: bool,
+    ) -> Result<Parts, rillway_cluster::Error> {
+        let mut options = RunOptions::default();
+        options.checkpoint = Some(checkpoint);
+        options.executor = if is_continuous { Executor::Continuous } else { Executor::MicroBatch };
+        let load = async {
+            // Only the driver prints rows.
+            let connectors = crate::connectors::registry(std::io::sink());
+            let job = Job::load(&file.sql, &file.name, connectors, file.settings.clone()).await?;
+            let own = job.queries().iter().find(|own| own.name() == query);
+            own.ok_or_else(|| Error::Refused(format!("the job has no query `{query}`")))?.parts(&options).await
+        };
+        load.await.map_err(|error| match error {
+            Error::Refused(reason) => rillway_cluster::Error::Refused(reason),
+            other => rillway::connector::Error::Interrupted(other.to_string()).into(),
+        })
+    }
+}

@@ -1,0 +1,87 @@
+//! `rillway scheduler`, `rillway worker` and `rillway run --cluster`.
+
+#[cfg(feature = "cluster")]
+mod built;
+
+use std::net::{IpAddr, SocketAddr};
+use std::path::PathBuf;
+
+use clap::Args;
+
+#[cfg(feature = "cluster")]
+pub(crate) use self::built::{connect, scheduler, worker};
+#[cfg(not(feature = "cluster"))]
+pub(crate) use self::left_out::{connect, scheduler, worker};
+
+#[derive(Debug, Args)]
+pub(crate) struct Scheduler {
+    /// Where drivers and workers connect. It asks for no credentials, so keep it on a private network
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:50050", value_parser = socket_address)]
+    listen: SocketAddr,
+    /// The host by which workers reach it [default: that of --listen]
+    #[arg(long, value_name = "HOST")]
+    advertise: Option<String>,
+    /// How many seconds a worker may be silent before its tasks go to others
+    #[arg(long, value_name = "SECONDS", default_value_t = 10, value_parser = clap::value_parser!(u16).range(2..))]
+    worker_timeout: u16,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct Worker {
+    /// The scheduler, such as http://host:50050
+    #[arg(long, value_name = "URL")]
+    scheduler: String,
+    /// The address to listen on, by which others reach it [default: its own on the way to the scheduler]
+    #[arg(long, value_name = "IP")]
+    host: Option<IpAddr>,
+    /// The first of its two ports [default: any that are free]
+    #[arg(long, value_parser = clap::value_parser!(u16).range(1..65535))]
+    port: Option<u16>,
+    /// How many tasks to run at once [default: the number of cores]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=256))]
+    cores: Option<u16>,
+    /// What the page and the metrics call it [default: its address and process id]
+    #[arg(long)]
+    name: Option<String>,
+    /// Where shuffled rows wait [default: the temporary folder]
+    #[arg(long, value_name = "DIR")]
+    dir: Option<PathBuf>,
+}
+
+/// A job as the workers are to get it.
+#[cfg_attr(not(feature = "cluster"), expect(dead_code))]
+pub(crate) struct Submission<'a> {
+    pub(crate) name: &'a str,
+    pub(crate) sql: &'a str,
+    pub(crate) settings: &'a [(String, String)],
+    pub(crate) checkpoint: Option<&'a str>,
+    pub(crate) partitions: Option<u16>,
+}
+
+fn socket_address(text: &str) -> Result<SocketAddr, String> {
+    let found = std::net::ToSocketAddrs::to_socket_addrs(text).ok().and_then(|all| all.min_by_key(SocketAddr::is_ipv6));
+    found.ok_or_else(|| "write it as HOST:PORT, such as 127.0.0.1:50050".to_owned())
+}
+
+#[cfg(not(feature = "cluster"))]
+mod left_out {
+    use std::sync::Arc;
+
+    use rillway::{Error, Result, Site};
+
+    fn refusal() -> Error {
+        Error::Refused("the cluster was left out of this build. Build rillway with --features cluster".to_owned())
+    }
+
+    pub(crate) async fn scheduler(_: super::Scheduler) -> Result<()> {
+        Err(refusal())
+    }
+
+    pub(crate) async fn worker(_: super::Worker) -> Result<()> {
+        Err(refusal())
+    }
+
+    pub(crate) async fn connect(_url: &str, _: super::Submission<'_>) -> Result<Arc<dyn Site>> {
+        Err(refusal())
+    }
+}

@@ -1,0 +1,204 @@
+//! The micro-batch executor on a cluster: each epoch is one job.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use rillway_connector::{Epoch, EventTime, OpenSink};
+use rillway_driver::progress::OperatorProgress;
+use rillway_driver::{Attachment, Executor, Outcome, Reading, Result, SavedState, StateTable, TableChanges, Work};
+use rillway_stages::{Tally, share_splits};
+use rillway_state::{Change, KeyGroup, Manifest, Segment};
+use tokio::sync::watch;
+
+use super::answers::{Answers, Writers};
+use super::link::{Link, Urgency};
+use super::stragglers::Stragglers;
+use crate::placement::Role;
+use crate::protocol::{Duty, EpochDuty, Order, Share, Step, garbled, rounds};
+use crate::round::Draft;
+
+pub(super) struct Batches {
+    link: Link,
+    partitions: usize,
+    /// Whether the user chose their number.
+    is_fixed: bool,
+    cores: usize,
+    /// The worker and the attempt that last did each task, by round and task.
+    last: BTreeMap<(usize, usize), (String, u64)>,
+    saved: watch::Receiver<SavedState>,
+    /// The files of the epochs that `saved` may not have yet.
+    unsaved: VecDeque<(Epoch, BTreeMap<String, Vec<Segment>>)>,
+    stragglers: Stragglers,
+    operators: Vec<OperatorProgress>,
+    wakes_at: Option<EventTime>,
+    /// The epoch that has run, with the watermark that its tasks worked out.
+    outcome: Option<(Outcome, Option<EventTime>)>,
+}
+
+impl Batches {
+    pub(super) fn new(link: Link, partitions: Option<usize>) -> Self {
+        Self {
+            link,
+            partitions: partitions.unwrap_or(0),
+            is_fixed: partitions.is_some(),
+            cores: 1,
+            last: BTreeMap::new(),
+            saved: watch::channel(SavedState::default()).1,
+            unsaved: VecDeque::new(),
+            stragglers: Stragglers::default(),
+            operators: Vec::new(),
+            wakes_at: None,
+            outcome: None,
+        }
+    }
+
+    /// Makes more partitions once there are cores that none would keep busy. Their state is then loaded anew.
+    fn fit(&mut self, cores: usize) {
+        self.cores = cores.max(1);
+        if !self.is_fixed && self.partitions < self.cores.min(KeyGroup::COUNT) {
+            self.partitions = (2 * self.cores).min(KeyGroup::COUNT);
+            self.last.clear();
+        }
+    }
+
+    /// The files of the state as the last epoch left it, for the tables of `stages`.
+    fn files(&self, stages: &[usize]) -> BTreeMap<String, Manifest> {
+        let saved = self.saved.borrow();
+        let later = self.unsaved.iter().filter(|(epoch, _)| *epoch >= saved.next_epoch);
+        let of_table = |table: StateTable| {
+            let mut files = saved.files.get(&table.spec.name).cloned().unwrap_or_default();
+            files.0.extend(later.clone().filter_map(|(_, files)| files.get(&table.spec.name)).flatten().cloned());
+            (table.spec.name, files)
+        };
+        stages.iter().flat_map(|&stage| self.link.stages.tables_of(stage)).map(of_table).collect()
+    }
+
+    fn drafts(&self, duty: &Arc<EpochDuty>, shares: &[Share]) -> Vec<Draft> {
+        let later = rounds(&self.link.stages).into_iter().map(|stages| (duty.partitions, self.files(&stages)));
+        let draft = |(round, (tasks, files))| {
+            let last = |task| self.last.get(&(round, task));
+            let order = |task| match round {
+                0 => Order { task, share: shares.get(task).cloned(), base: None },
+                _ => Order { task, share: None, base: last(task).map(|(_, attempt)| *attempt) },
+            };
+            Draft {
+                assignment: self.link.jobs.assignment(Duty::Epoch(Arc::clone(duty), files)),
+                orders: (0..tasks).map(order).collect(),
+                owners: (0..tasks).map(|task| last(task).map(|(worker, _)| worker.clone())).collect(),
+            }
+        };
+        [(duty.readers, BTreeMap::new())].into_iter().chain(later).enumerate().map(draft).collect()
+    }
+
+    async fn run(&mut self, duty: EpochDuty, shares: &[Share]) -> Result<Answers> {
+        let (duty, weight) = (Arc::new(duty), shares.iter().flat_map(|it| &it.splits).map(|split| split.weight).sum());
+        // A backup of a task whose rows show at once would repeat them.
+        let copies = if self.link.shows_at_once || duty.outlook.is_none() { Role::Repeat } else { Role::Backup };
+        let urgency = Urgency { patience: self.stragglers.patience(weight), copies, avoid: self.stragglers.resting() };
+        let answers = self.link.jobs.run(|| self.drafts(&duty, shares), &urgency).await?;
+        if duty.outlook.is_some() {
+            self.stragglers.note(weight, &answers);
+        }
+        self.last.extend(answers.reports.iter().map(|report| (report.from, (report.worker.clone(), report.attempt))));
+        self.link.workers.extend(answers.reports.iter().map(|report| report.worker.clone()));
+        self.wakes_at = answers.reports.iter().filter_map(|report| report.wakes_at).min();
+        self.fit(answers.reports.last().map_or(self.cores, |report| report.grant.cores));
+        Ok(answers)
+    }
+
+    /// Takes the state files out of `answers`, and remembers them until the driver has them in its own list.
+    fn note_state(&mut self, epoch: Epoch, answers: &mut Answers) -> BTreeMap<String, TableChanges> {
+        let mut state = BTreeMap::<String, TableChanges>::new();
+        for (name, (files, rows)) in answers.reports.iter_mut().flat_map(|report| std::mem::take(&mut report.state)) {
+            let table = state.entry(name).or_default();
+            table.written.extend(files);
+            table.rows += rows;
+        }
+        let saved = self.saved.borrow().next_epoch;
+        self.unsaved.retain(|(epoch, _)| *epoch >= saved);
+        self.unsaved.push_back((epoch, state.iter().map(|(name, it)| (name.clone(), it.written.clone())).collect()));
+        state
+    }
+}
+
+#[async_trait]
+impl Executor for Batches {
+    fn tables(&self) -> Vec<StateTable> {
+        self.link.stages.tables()
+    }
+
+    fn is_remote(&self) -> bool {
+        true
+    }
+
+    fn attach(&mut self, attachment: Attachment, sinks: &mut BTreeMap<String, Arc<dyn OpenSink>>) {
+        self.link.attach(&attachment, sinks);
+        self.saved = attachment.saved;
+    }
+
+    fn restore(&mut self, _table: &str, _change: &Change) -> Result<()> {
+        Ok(())
+    }
+
+    async fn prepare(&mut self, now: EventTime) -> Result<()> {
+        let tables = self.link.table_files(now).await?;
+        let cores = self.link.jobs.greet().await?;
+        self.fit(cores);
+        if self.tables().is_empty() {
+            return Ok(());
+        }
+        let epoch = self.saved.borrow().next_epoch;
+        let step = Step { epoch, number: 0, processing_time: now, watermark: EventTime::MIN, tables };
+        let answers = self.run(EpochDuty { step, outlook: None, readers: 1, partitions: self.partitions }, &[]).await?;
+        let mut tally = Tally::default();
+        answers.reports.into_iter().for_each(|report| tally.add_figures(report.figures));
+        self.operators = tally.into_outcome(&self.link.stages).operators;
+        Ok(())
+    }
+
+    async fn read(&mut self, work: &Work) -> Result<BTreeMap<String, Reading>> {
+        let step = Step::of(work, self.link.table_files(work.processing_time).await?);
+        let mut shares = Vec::new();
+        for (name, source) in self.link.stages.sources() {
+            let Some(range) = work.ranges.get(name) else { continue };
+            let horizon = work.horizons.get(name).copied().unwrap_or(EventTime::MAX);
+            let runs = share_splits(source.split(range, self.cores).await?, self.cores).into_iter().enumerate();
+            shares.extend(runs.map(|(number, splits)| Share { source: name.clone(), number, splits, horizon }));
+        }
+        let outlook = Some(work.outlook.clone().ok_or_else(|| garbled("an epoch has no outlook"))?);
+        let duty = EpochDuty { step, outlook, readers: shares.len().max(1), partitions: self.partitions };
+        let mut answers = self.run(duty, &shares).await?;
+
+        let (mut readings, mut tally) = (BTreeMap::new(), Tally::default());
+        answers.add_readings(&mut readings);
+        let watermark = answers.reports.last().and_then(|report| report.watermark);
+        let state = self.note_state(work.epoch, &mut answers);
+        Writers::default().take_in(answers, &self.link.own_sinks, work.epoch, &mut tally).await?;
+        self.outcome = Some((Outcome { state, ..tally.into_outcome(&self.link.stages) }, watermark));
+        Ok(readings)
+    }
+
+    async fn advance(&mut self, _work: &Work, watermark: EventTime) -> Result<()> {
+        match self.outcome.take_if(|(_, theirs)| theirs.is_some_and(|theirs| theirs != watermark)) {
+            Some(_) => Err(garbled("the workers came to another watermark")),
+            None => Ok(()),
+        }
+    }
+
+    async fn next_outcome(&mut self, _unfinished: usize) -> Result<Option<Outcome>> {
+        Ok(self.outcome.take().map(|(outcome, _)| outcome))
+    }
+
+    async fn close(&mut self) {
+        self.link.close().await;
+    }
+
+    fn operators(&self) -> Vec<OperatorProgress> {
+        self.operators.clone()
+    }
+
+    fn wakes_at(&self) -> Option<EventTime> {
+        self.wakes_at
+    }
+}

@@ -1,0 +1,225 @@
+//! Which worker gets each task: the one that has its state, as far as that keeps the load even and the worker is quick.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use ballista_core::JobId;
+use ballista_core::serde::protobuf::{AvailableVcores, job_status, task_status};
+use ballista_core::serde::scheduler::TaskKey;
+use ballista_scheduler::cluster::{BoundTask, DistributionPolicy};
+use ballista_scheduler::scheduler_server::timestamp_millis;
+use ballista_scheduler::state::execution_graph::{ExecutionGraphBox, TaskDescription, create_task_info};
+use ballista_scheduler::state::execution_stage::RunningStage;
+use ballista_scheduler::state::task_manager::JobInfoCache;
+use datafusion::error::Result;
+use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
+use serde::{Deserialize, Serialize};
+
+use crate::protocol::Grant;
+use crate::round::RoundExec;
+
+/// A worker offers Ballista more slots than it has cores, and runs as many at once as it has cores. So a task can
+/// always go to the worker that has its state, and a long-lived task holds up no other.
+pub(crate) const SLOTS_PER_CORE: usize = 16;
+/// How often Ballista tries a task that fails on its storage.
+pub(crate) const TRIES: usize = 4;
+/// A task lags once it has run twice as long as most others of its round, and this much more.
+const LAG_MILLIS: u128 = 20;
+
+/// What the driver knows that bears on placement.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Hints {
+    /// The same in all jobs that do the same work.
+    pub(crate) work: u64,
+    pub(crate) role: Role,
+    pub(crate) owners: Vec<Option<String>>,
+    /// Workers that were slow lately.
+    pub(crate) avoid: BTreeSet<String>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Role {
+    #[default]
+    Original,
+    /// Each task goes where the original's did, whose worker answers from memory.
+    Repeat,
+    /// The same, but the tasks that lag go elsewhere.
+    Backup,
+}
+
+/// What Ballista calls a worker. Each registration needs an id of its own.
+pub(crate) fn executor_id(name: &str, cores: usize) -> String {
+    format!("{name}/{cores}/{}", uuid::Uuid::new_v4().simple())
+}
+
+fn name_and_cores(executor_id: &str) -> (&str, usize) {
+    let mut parts = executor_id.rsplitn(3, '/').skip(1);
+    let cores = parts.next().and_then(|cores| cores.parse().ok()).unwrap_or(1_usize);
+    (parts.next().unwrap_or(executor_id), cores.max(1))
+}
+
+#[derive(Debug)]
+struct Candidate<'a> {
+    name: &'a str,
+    cores: usize,
+    /// How many tasks of any job it has.
+    busy: usize,
+}
+
+/// The place in `workers` of each task's worker. A task stays with its owner, unless that has more than its share.
+fn assign(owners: &[Option<String>], workers: &[Candidate<'_>]) -> Vec<usize> {
+    let (cores, mut loads) = (workers.iter().map(|worker| worker.cores).sum(), vec![0; workers.len()]);
+    let mut keep = |owner: &Option<String>| {
+        let at = workers.iter().position(|worker| Some(worker.name) == owner.as_deref())?;
+        (loads[at] < (owners.len() * workers[at].cores).div_ceil(cores)).then(|| loads[at] += 1).map(|()| at)
+    };
+    let kept = Vec::from_iter(owners.iter().map(&mut keep));
+    let mut least_loaded = || {
+        let load = |at: usize| [loads[at], workers[at].busy].map(|tasks| ((tasks + 1) << 16) / workers[at].cores);
+        (0..workers.len()).min_by_key(|&at| load(at)).inspect(|&at| loads[at] += 1)
+    };
+    kept.into_iter().filter_map(|at| at.or_else(&mut least_loaded)).collect()
+}
+
+/// How far an original job has come.
+#[derive(Default)]
+struct Original {
+    /// By stage and task: its worker, and whether it has finished.
+    tasks: BTreeMap<(usize, usize), (String, bool)>,
+    laggards: BTreeSet<String>,
+}
+
+impl Original {
+    fn of(graph: &ExecutionGraphBox) -> Self {
+        let mut original = Self::default();
+        for (&stage, tasks) in graph.stages().iter().filter_map(|(id, stage)| Some((id, stage.task_infos()?))) {
+            let (mut took, mut running) = (Vec::new(), Vec::new());
+            for task in tasks {
+                let (worker, has_finished) = match &task.task_status {
+                    task_status::Status::Running(status) => (name_and_cores(&status.executor_id).0, false),
+                    task_status::Status::Successful(status) => (name_and_cores(&status.executor_id).0, true),
+                    task_status::Status::Failed(_) => continue,
+                };
+                match has_finished {
+                    true => took.push(task.finish_time.saturating_sub(task.scheduled_time)),
+                    false => running.push((worker, u128::from(timestamp_millis()).saturating_sub(task.scheduled_time))),
+                }
+                let places = task.global_input_partition_ids.iter();
+                original.tasks.extend(places.map(|&number| ((stage, number), (worker.to_owned(), has_finished))));
+            }
+            took.sort_unstable();
+            if let Some(usual) = took.get(took.len() / 2).filter(|_| took.len() >= running.len()) {
+                let lagging = running.into_iter().filter(|(_, age)| *age > 2 * usual + LAG_MILLIS);
+                original.laggards.extend(lagging.map(|(worker, _)| worker.to_owned()));
+            }
+        }
+        original
+    }
+}
+
+fn hints_of(graph: &ExecutionGraphBox) -> Option<&Hints> {
+    graph.stages().values().find_map(|stage| Some(&RoundExec::in_stage(stage.plan())?.round.hints))
+}
+
+async fn original_of(work: u64, jobs: &HashMap<JobId, JobInfoCache>) -> Original {
+    for job in jobs.values() {
+        let graph = job.execution_graph.read().await;
+        if hints_of(&graph).is_some_and(|hints| hints.work == work && hints.role == Role::Original) {
+            return Original::of(&graph);
+        }
+    }
+    Original::default()
+}
+
+#[derive(Debug)]
+pub(crate) struct Placement;
+
+#[async_trait]
+impl DistributionPolicy for Placement {
+    async fn bind_tasks(
+        &self,
+        mut budgets: Vec<&mut AvailableVcores>,
+        jobs: Arc<HashMap<JobId, JobInfoCache>>,
+    ) -> Result<Vec<BoundTask>> {
+        budgets.sort_by(|a, b| a.executor_id.cmp(&b.executor_id));
+        let mut bound = Vec::new();
+        for (id, job) in jobs.iter().filter(|(_, job)| matches!(job.status, Some(job_status::Status::Running(_)))) {
+            let copied = hints_of(&*job.execution_graph.read().await).filter(|it| it.role != Role::Original).cloned();
+            let mut original = match &copied {
+                Some(hints) => original_of(hints.work, &jobs).await,
+                None => Original::default(),
+            };
+            original.laggards.retain(|_| copied.as_ref().is_some_and(|hints| hints.role == Role::Backup));
+            let (mut graph, mut seen) = (job.execution_graph.write().await, Vec::new());
+            let session = graph.session_id().to_owned();
+            while let Some(stage) = graph.fetch_running_stage(&seen) {
+                seen.push(stage.stage_id);
+                bound.extend(bind(id, &session, stage, &original, &mut budgets)?);
+            }
+        }
+        Ok(bound)
+    }
+
+    fn name(&self) -> &str {
+        "rillway"
+    }
+}
+
+fn bind(
+    job: &JobId,
+    session: &str,
+    stage: &mut RunningStage,
+    original: &Original,
+    budgets: &mut [&mut AvailableVcores],
+) -> Result<Vec<BoundTask>> {
+    let plan = Arc::clone(&stage.plan);
+    // Any other job is not rillway's, and is left to wait.
+    let Some(round) = RoundExec::in_stage(plan.as_ref()) else { return Ok(Vec::new()) };
+    let Hints { owners, avoid, .. } = &round.round.hints;
+    let ids = Vec::from_iter(budgets.iter().map(|budget| budget.executor_id.clone()));
+    let candidate = |at: usize| {
+        let (name, cores) = name_and_cores(&ids[at]);
+        Candidate { name, cores, busy: (cores * SLOTS_PER_CORE).saturating_sub(budgets[at].vcores as usize) }
+    };
+    let is_slow = |name: &str| avoid.contains(name) || original.laggards.contains(name);
+    let mut quick = Vec::from_iter((0..ids.len()).filter(|&at| !is_slow(name_and_cores(&ids[at]).0)));
+    if quick.is_empty() {
+        quick.extend(0..ids.len());
+    }
+    let workers = Vec::from_iter(quick.iter().map(|&at| candidate(at)));
+    let (places, cores) = (assign(owners, &workers), workers.iter().map(|worker| worker.cores).sum());
+
+    let (mut bound, mut waiting) = (Vec::new(), Vec::new());
+    for task in stage.pending.next_slice(usize::MAX) {
+        let (failures, earlier) = (stage.task_failure_numbers[task], original.tasks.get(&(stage.stage_id, task)));
+        let stays = earlier.filter(|(worker, has_finished)| *has_finished || !original.laggards.contains(worker));
+        let same = stays.and_then(|(worker, _)| ids.iter().position(|id| name_and_cores(id).0 == worker));
+        // A task that has failed tries the next worker.
+        let place = same.filter(|_| failures == 0).or(places.get(task).map(|at| quick[(at + failures) % quick.len()]));
+        let Some(at) = place.filter(|&at| budgets[at].vcores > 0) else {
+            waiting.push(task);
+            continue;
+        };
+        budgets[at].vcores -= 1;
+        let instead_of = earlier.filter(|_| stays.is_none()).map(|(worker, _)| worker.clone());
+        let granted = round.granted(Grant { cores, instead_of, is_last_try: failures + 1 >= TRIES });
+        let task_id = stage.task_infos.len();
+        let mut info = create_task_info(ids[at].clone(), task_id);
+        (info.global_input_partition_ids, info.vcores_consumed) = (vec![task], 1);
+        stage.task_infos.push(info);
+        let description = TaskDescription {
+            session_id: session.to_owned(),
+            key: TaskKey { job_id: job.clone(), stage_id: stage.stage_id, task_id },
+            stage_attempt_num: stage.stage_attempt_num,
+            task_attempt: failures,
+            global_input_partition_ids: vec![task],
+            vcores_consumed: 1,
+            plan: replace_children_if_necessary(Arc::clone(&plan), vec![granted])?,
+            session_config: Arc::clone(&stage.session_config),
+        };
+        bound.push((ids[at].clone(), description));
+    }
+    stage.pending.reschedule(waiting);
+    Ok(bound)
+}

@@ -1,0 +1,262 @@
+//! What the driver tells tasks, and what they answer. Nothing here is stored, and all processes are of one release.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use rillway_connector::{CommitId, Epoch, EventTime, Generation, Split, Staged};
+use rillway_driver::progress::Figures;
+use rillway_driver::{Error, Outlook, Reading, Work};
+use rillway_metrics::LogLine;
+use rillway_operators::Tick;
+use rillway_planner::Plan;
+use rillway_stages::Stages;
+use rillway_state::{Manifest, Segment};
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_64;
+
+/// A job as its user wrote it. Each worker plans it anew, so that `${NAME}` reads the worker's environment.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct JobFile {
+    /// The file's name, for messages.
+    pub name: String,
+    /// Its contents.
+    pub sql: String,
+    /// The settings that override its own.
+    pub settings: Vec<(String, String)>,
+    /// Where its relative paths start.
+    pub directory: PathBuf,
+    /// The path or URL of its checkpoint.
+    pub checkpoint: String,
+}
+
+/// One run of one query.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Run {
+    pub(crate) job: JobFile,
+    pub(crate) query: String,
+    pub(crate) query_id: String,
+    pub(crate) generation: Generation,
+    pub(crate) is_continuous: bool,
+    /// What tells whether a worker came to the same plan.
+    pub(crate) plan: u64,
+}
+
+pub(crate) fn plan_digest(plan: &Plan, stages: &Stages) -> u64 {
+    let sources = Vec::from_iter(stages.sources().map(|(name, source)| (name, source.schema().fields().clone())));
+    let tables = Vec::from_iter(stages.tables().into_iter().map(|table| table.spec.name));
+    xxh3_64(format!("{} {plan} {sources:?} {tables:?}", env!("CARGO_PKG_VERSION")).as_bytes())
+}
+
+/// For each round after the readers', the stages that run in it. A stage runs in the round after the last that feeds it.
+pub(crate) fn rounds(stages: &Stages) -> Vec<Vec<usize>> {
+    let (mut depths, mut rounds) = (vec![0; stages.count()], Vec::<Vec<usize>>::new());
+    for stage in (0..stages.count()).rev() {
+        let depth = depths[stage];
+        if let Some(consumer) = stages.consumer(stage) {
+            depths[consumer] = depths[consumer].max(depth + 1);
+        }
+        rounds.resize_with(rounds.len().max(depth + 1), Vec::new);
+        rounds[depth].push(stage);
+    }
+    rounds
+}
+
+/// What all tasks of one round share.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Assignment {
+    pub(crate) run: Arc<Run>,
+    pub(crate) duty: Duty,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Duty {
+    /// Plan the job, and say how large the cluster is.
+    Greet,
+    /// Free all that is kept of the run.
+    Release,
+    Epoch(Arc<EpochDuty>, BTreeMap<String, Manifest>),
+    Publish(Publication),
+    /// Connect to the driver, and read what it says for as long as it does.
+    Lane {
+        driver: SocketAddr,
+        token: String,
+        source: String,
+        number: usize,
+    },
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct EpochDuty {
+    pub(crate) step: Step,
+    /// `None` if the state is only to be loaded.
+    pub(crate) outlook: Option<Outlook>,
+    pub(crate) readers: usize,
+    pub(crate) partitions: usize,
+}
+
+/// The clocks of an epoch or a step, and the files of its static tables.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Step {
+    pub(crate) epoch: Epoch,
+    pub(crate) number: u32,
+    pub(crate) processing_time: EventTime,
+    pub(crate) watermark: EventTime,
+    pub(crate) tables: Vec<String>,
+}
+
+impl Step {
+    pub(crate) fn of(work: &Work, tables: Vec<String>) -> Self {
+        let Work { epoch, step, processing_time, watermark, .. } = *work;
+        Self { epoch, number: step, processing_time, watermark, tables }
+    }
+
+    pub(crate) fn tick(&self, watermark: EventTime) -> Tick {
+        let (epoch, processing_time) = (self.epoch, self.processing_time);
+        Tick { epoch, step: self.number, previous_watermark: self.watermark, watermark, processing_time }
+    }
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Publication {
+    pub(crate) sink: String,
+    /// The first epoch that a rollback may undo, if any.
+    pub(crate) retained_from: Option<Epoch>,
+    pub(crate) commit: CommitId,
+    pub(crate) epochs: Vec<(Epoch, Vec<Staged>)>,
+}
+
+/// What one task is told of itself. Ballista numbers each task's partitions anew, so this is all that says which it is.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Order {
+    pub(crate) task: usize,
+    pub(crate) share: Option<Share>,
+    /// The attempt that this one follows. A worker that made it still has what it left.
+    pub(crate) base: Option<u64>,
+}
+
+/// A reader's share of a source.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Share {
+    pub(crate) source: String,
+    /// Its number among the source's readers.
+    pub(crate) number: usize,
+    pub(crate) splits: Vec<Split>,
+    pub(crate) horizon: EventTime,
+}
+
+/// What a lane is told at each step.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct LaneOrder {
+    pub(crate) step: Step,
+    pub(crate) splits: Vec<Split>,
+    pub(crate) horizon: EventTime,
+    pub(crate) ends_epoch: bool,
+}
+
+/// What a task tells each task of the next round, which passes it on.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Note {
+    /// The sender's round and task.
+    pub(crate) from: (usize, usize),
+    /// Of all that the sender gave to later tasks.
+    pub(crate) digest: u64,
+    pub(crate) readings: BTreeMap<String, Reading>,
+    /// How many parcels of rows it sent to this partition, by stage.
+    pub(crate) parcels: BTreeMap<usize, usize>,
+    pub(crate) has_failed: bool,
+}
+
+/// Sums up which outputs of earlier tasks were used. A task that ran twice may have given two, as with `rand()`.
+pub(crate) fn lineage(digests: impl Iterator<Item = ((usize, usize), u64)>) -> u64 {
+    let of = |((round, task), digest): ((usize, usize), u64)| [round as u64, task as u64, digest].map(u64::to_le_bytes);
+    digests.map(|sender| xxh3_64(of(sender).as_flattened())).fold(0, u64::wrapping_add)
+}
+
+/// What a task tells the driver.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Report {
+    /// Its round and task.
+    pub(crate) from: (usize, usize),
+    pub(crate) worker: String,
+    pub(crate) grant: Grant,
+    /// Names what it wrote.
+    pub(crate) attempt: u64,
+    pub(crate) digest: u64,
+    pub(crate) lineage: u64,
+    pub(crate) millis: f64,
+    pub(crate) failure: Option<Failure>,
+    pub(crate) readings: BTreeMap<String, Reading>,
+    pub(crate) watermark: Option<EventTime>,
+    pub(crate) writers: Vec<Written>,
+    /// For each table, the files of its changes and how many rows it then has.
+    pub(crate) state: BTreeMap<String, (Vec<Segment>, u64)>,
+    pub(crate) wakes_at: Option<EventTime>,
+    pub(crate) figures: Figures,
+    pub(crate) logs: Vec<LogLine>,
+}
+
+/// What the scheduler adds to a task as it places it.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Grant {
+    /// How many cores the workers have that the run uses.
+    pub(crate) cores: usize,
+    /// The slow worker from which it was taken.
+    pub(crate) instead_of: Option<String>,
+    /// Whether Ballista will not try it again.
+    pub(crate) is_last_try: bool,
+}
+
+/// One writer's end.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Written {
+    pub(crate) sink: String,
+    pub(crate) outlet: usize,
+    pub(crate) rows: u64,
+    pub(crate) staged: Option<Staged>,
+}
+
+/// A task's error. It travels as data, since Ballista would keep neither its kind nor its wording.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) enum Failure {
+    Refused(String),
+    Data(String),
+    Lasting(String),
+    /// Another attempt may succeed.
+    Passing(String),
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        use rillway_connector::Error as Connector;
+        use rillway_state::Error as State;
+        use rillway_storage::Error as Storage;
+        let text = error.to_string();
+        match error {
+            _ if error.is_refusal() => Self::Refused(text),
+            Error::Data(_) | Error::Connector(Connector::BadRecord(_)) => Self::Data(text),
+            // A state file may have been merged away since the driver named it.
+            Error::Connector(Connector::Interrupted(_) | Connector::Storage(Storage::Failed { .. }))
+            | Error::State(State::Storage(Storage::Failed { .. }) | State::Damaged { .. } | State::Scratch { .. }) => {
+                Self::Passing(text)
+            }
+            _ => Self::Lasting(text),
+        }
+    }
+}
+
+impl Failure {
+    pub(crate) fn on(self, worker: &str) -> Error {
+        match self {
+            Self::Refused(text) => Error::Refused(format!("on the worker {worker}: {text}")),
+            Self::Data(text) => Error::Data(text),
+            Self::Lasting(text) | Self::Passing(text) => Error::Failed(format!("on the worker {worker}: {text}")),
+        }
+    }
+}
+
+/// The error for a message that cannot be written or read.
+pub(crate) fn garbled(cause: impl std::fmt::Display) -> Error {
+    Error::Failed(format!("a message within the cluster is garbled ({cause}). Run one release on all of its machines"))
+}

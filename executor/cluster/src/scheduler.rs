@@ -1,0 +1,110 @@
+//! Ballista's scheduler, with rillway's codec and placement, and with timings fit for a job an epoch.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ballista_core::config::TaskSchedulingPolicy;
+use ballista_scheduler::cluster::BallistaCluster;
+use ballista_scheduler::config::{SchedulerConfig, TaskDistributionPolicy};
+use ballista_scheduler::scheduler_process::{create_scheduler, start_grpc_service_with_listener};
+use datafusion::execution::SessionStateBuilder;
+use datafusion_proto::protobuf::{LogicalPlanNode, PhysicalPlanNode};
+use rillway_driver::{Error, Result};
+use tokio::net::{TcpListener, TcpSocket};
+
+use crate::address::{host_of, warn_if_open};
+use crate::placement::{Placement, TRIES};
+use crate::round::Codec;
+
+/// The largest message: a job's plan, which has every split of an epoch.
+pub(crate) const MAX_MESSAGE_BYTES: u32 = 256 << 20;
+/// How long a finished job's results stay for the driver to fetch.
+const KEEP_SECONDS: u64 = 10;
+
+/// How to run a scheduler.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct SchedulerOptions {
+    /// Where it listens.
+    pub listen: SocketAddr,
+    /// The host by which workers reach it. By default the address that it listens on.
+    pub advertise: Option<String>,
+    /// How long a worker may be silent before its tasks are given to others. Workers speak once a second.
+    pub worker_timeout: Duration,
+}
+
+impl Default for SchedulerOptions {
+    fn default() -> Self {
+        Self { listen: ([127, 0, 0, 1], 50050).into(), advertise: None, worker_timeout: Duration::from_secs(10) }
+    }
+}
+
+/// A scheduler that has its port. It keeps nothing on disk, so a new one can take its place at any time.
+pub struct Scheduler {
+    listener: TcpListener,
+    address: SocketAddr,
+    options: SchedulerOptions,
+}
+
+impl Scheduler {
+    /// Takes the port.
+    pub fn bind(options: SchedulerOptions) -> Result<Self> {
+        let listen = options.listen;
+        if listen.ip().is_unspecified() && options.advertise.is_none() {
+            return Err(Error::Refused(format!("workers cannot answer to {listen}. Add --advertise HOST")));
+        }
+        if options.worker_timeout < Duration::from_secs(2) {
+            return Err(Error::Refused("workers speak once a second. Give them 2 seconds or more".to_owned()));
+        }
+        let open = || {
+            let socket = if listen.is_ipv6() { TcpSocket::new_v6() } else { TcpSocket::new_v4() }?;
+            socket.set_reuseaddr(true)?;
+            // Connections inherit it. Ballista does not set it, and each of its small replies would wait 40 ms.
+            socket.set_nodelay(true)?;
+            socket.bind(listen)?;
+            let listener = socket.listen(1024)?;
+            listener.local_addr().map(|address| (listener, address))
+        };
+        let refusal = |cause| Error::Refused(format!("cannot listen on {listen}: {cause}. Choose another --listen"));
+        let (listener, address) = open().map_err(refusal)?;
+        warn_if_open(listen.ip(), "the scheduler");
+        Ok(Self { listener, address, options })
+    }
+
+    /// Where it listens.
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// Serves until the future is dropped.
+    pub async fn serve(self) -> Result<()> {
+        let config = SchedulerConfig {
+            external_host: self.options.advertise.unwrap_or_else(|| host_of(self.address.ip())),
+            bind_port: self.address.port(),
+            scheduling_policy: TaskSchedulingPolicy::PushStaged,
+            task_distribution: TaskDistributionPolicy::Custom(Arc::new(Placement)),
+            task_max_failures: TRIES,
+            finished_job_data_clean_up_interval_seconds: KEEP_SECONDS,
+            finished_job_state_clean_up_interval_seconds: KEEP_SECONDS,
+            executor_timeout_seconds: self.options.worker_timeout.as_secs(),
+            expire_dead_executor_interval_seconds: 1,
+            executor_termination_grace_period: 0,
+            grpc_server_max_decoding_message_size: MAX_MESSAGE_BYTES,
+            grpc_server_max_encoding_message_size: MAX_MESSAGE_BYTES,
+            grpc_client_max_message_size: MAX_MESSAGE_BYTES,
+            override_physical_codec: Some(Arc::new(Codec::default())),
+            // A session is made for each job, and rillway's plans name no function.
+            override_session_builder: Some(Arc::new(|config| {
+                Ok(SessionStateBuilder::new().with_config(config).build())
+            })),
+            ..SchedulerConfig::default()
+        };
+        let serve = async {
+            let cluster = BallistaCluster::new_from_config(&config).await?;
+            let scheduler = create_scheduler::<LogicalPlanNode, PhysicalPlanNode>(cluster, Arc::new(config)).await?;
+            start_grpc_service_with_listener(self.listener, scheduler).await
+        };
+        serve.await.map_err(|cause| Error::Failed(format!("the scheduler failed: {cause}")))
+    }
+}

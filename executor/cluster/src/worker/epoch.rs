@@ -1,0 +1,239 @@
+//! One task of an epoch: a reader, or one partition of each stage of a round.
+//!
+//! A task is a function of its order, the state that the order names and the parcels that it gets. It writes only under
+//! the name of its own attempt, so any number of attempts may run, and the driver picks one.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Instant;
+
+use futures::future::try_join_all;
+use rillway_driver::{Error, Finishing, Reading, Result};
+use rillway_operators::Chunk;
+use rillway_stages::{Context, Delivery, Outlet, Partition, Scanner, Stages, Tally};
+use rillway_state::{Manifest, write_changes};
+use xxhash_rust::xxh3::{Xxh3, xxh3_64};
+
+use super::run::LoadedRun;
+use super::sinks::{self, Carried};
+use super::{Done, Worker, failed, first_outlet, new_attempt};
+use crate::parcel::{Label, Parcel, decode};
+use crate::protocol::{EpochDuty, Note, Order, Report, garbled, lineage, rounds};
+use crate::round::Round;
+
+/// What the last attempt at a task left on this worker.
+#[derive(Default)]
+pub(super) struct Slot {
+    /// The attempt, and the partitions with their stages.
+    state: Option<(u64, Vec<(usize, Partition)>)>,
+    /// A digest of all that it was given, and its result. A job that is submitted again costs only what it changes.
+    last: Option<(u64, Done)>,
+}
+
+pub(super) struct Task {
+    pub(super) worker: Arc<Worker>,
+    pub(super) run: Arc<LoadedRun>,
+    pub(super) duty: Arc<EpochDuty>,
+    /// The state before the epoch, for a worker that does not have it.
+    pub(super) files: BTreeMap<String, Manifest>,
+    pub(super) round: Arc<Round>,
+    pub(super) order: Order,
+}
+
+/// What the computing part of a task gives.
+#[derive(Default)]
+struct Made {
+    tally: Tally,
+    readings: BTreeMap<String, Reading>,
+    partitions: Vec<(usize, Partition)>,
+    parcels: Vec<Parcel>,
+    writers: Vec<(String, usize, u64, Finishing)>,
+}
+
+impl Task {
+    pub(super) async fn run(self, got: Vec<Parcel>) -> Result<Done> {
+        let (began, from) = (Instant::now(), (self.round.number, self.order.task));
+        let stages = self.run.stages(self.duty.partitions)?;
+        let own = from.0.checked_sub(1).map_or_else(Vec::new, |round| rounds(&stages).swap_remove(round));
+        let (mut notes, mut rows, mut later) = (Vec::new(), Vec::new(), Vec::new());
+        for parcel in got {
+            match parcel.label {
+                Label::Note(note) => notes.push(note),
+                Label::Rows { stage, .. } if own.contains(&stage) => rows.push(parcel),
+                Label::Rows { .. } => later.push(parcel),
+                Label::Report(_) | Label::Output { .. } => {}
+            }
+        }
+        if notes.iter().any(|note| note.has_failed) {
+            return Ok(failed(&self.round, from.1, None));
+        }
+        let sent = notes.iter().flat_map(|note| own.iter().filter_map(|stage| note.parcels.get(stage))).sum::<usize>();
+        if notes.len() != self.earlier_tasks() || rows.len() != sent {
+            return Err(garbled("a task did not get all that was sent to it"));
+        }
+        let lineage = lineage(notes.iter().map(|note| (note.from, note.digest)));
+        let given = xxh3_64(&serde_json::to_vec(&(&self.duty, &self.order, lineage)).map_err(garbled)?);
+
+        let slot = self.run.slot(from.0, from.1, self.duty.step.epoch)?;
+        let mut slot = slot.lock().await;
+        let mut done = match slot.last.take().filter(|(digest, _)| *digest == given) {
+            Some((_, done)) => done,
+            None => {
+                let mut done = Arc::new(self).attempt(&stages, &mut slot, &own, notes, rows).await?;
+                (done.report.lineage, done.report.millis) = (lineage, began.elapsed().as_secs_f64() * 1_000.0);
+                done
+            }
+        };
+        slot.last = Some((given, done.clone()));
+        done.parcels.extend(later);
+        Ok(done)
+    }
+
+    fn earlier_tasks(&self) -> usize {
+        self.round.number.checked_sub(1).map_or(0, |rounds| self.duty.readers + rounds * self.duty.partitions)
+    }
+
+    async fn attempt(
+        self: Arc<Self>,
+        stages: &Arc<Stages>,
+        slot: &mut Slot,
+        own: &[usize],
+        notes: Vec<Note>,
+        rows: Vec<Parcel>,
+    ) -> Result<Done> {
+        let (attempt, step, carried) = (new_attempt(), &self.duty.step, Carried::default());
+        let partitions = match slot.state.take().filter(|(last, _)| Some(*last) == self.order.base) {
+            Some((_, partitions)) => partitions,
+            None => self.load(stages, own).await?,
+        };
+        let mut readings = BTreeMap::<String, Reading>::new();
+        for (name, reading) in notes.into_iter().flat_map(|note| note.readings) {
+            readings.entry(name).or_default().add(reading);
+        }
+        let outlook = self.duty.outlook.as_ref().filter(|_| self.round.number > 0);
+        let watermark = outlook.map(|outlook| outlook.watermark(&readings));
+        let context = self.run.context(stages, step, watermark.unwrap_or(step.watermark), &carried).await?;
+
+        let core = self.worker.cores.acquire().await;
+        let (task, shared) = (Arc::clone(&self), Arc::clone(stages));
+        let compute = move || task.compute(&shared, &context, attempt, partitions, rows);
+        let made = tokio::task::spawn_blocking(compute).await.map_err(|error| Error::Data(error.to_string()))?;
+        drop(core);
+        let Made { mut tally, readings, partitions, mut parcels, writers } = made?;
+
+        let (specs, writer) = (stages.tables(), format!("{}-{attempt:x}", self.run.generation));
+        let mut changed = tally.take_state();
+        let saves = specs.into_iter().filter_map(|table| {
+            let (name, changes) = changed.remove_entry(&table.spec.name)?;
+            let (folder, writer) = (self.run.folder.child("state").child(&name), &writer);
+            Some(async move {
+                let files = write_changes(folder, table.spec, writer, changes.changes).await?;
+                Ok::<_, Error>((name, (files, changes.rows)))
+            })
+        });
+        let (state, writers) = tokio::try_join!(try_join_all(Vec::from_iter(saves)), sinks::finish(writers))?;
+
+        let digest = self.announce(&mut parcels, &readings)?;
+        parcels.extend(carried.take(self.order.task)?);
+        let report = Report {
+            attempt,
+            digest,
+            readings,
+            watermark,
+            writers,
+            state: state.into_iter().collect(),
+            wakes_at: partitions.iter().filter_map(|(_, partition)| partition.wakes_at(stages)).min(),
+            figures: tally.take_figures().on_worker(&self.worker.name),
+            ..Report::default()
+        };
+        slot.state = Some((attempt, partitions));
+        Ok(Done { report, parcels })
+    }
+
+    /// Reads this task's key groups of the stages `own` from the checkpoint.
+    async fn load(&self, stages: &Stages, own: &[usize]) -> Result<Vec<(usize, Partition)>> {
+        let (task, mut partitions) = (self.order.task, Vec::new());
+        for &stage in own.iter().filter(|&&stage| task < stages.partitions(stage)) {
+            let mut partition = Partition::new(stages, stage, task, self.run.backend.as_ref())?;
+            for table in stages.tables_of(stage) {
+                let name = &table.spec.name;
+                let Some(files) = self.files.get(name).filter(|files| !files.0.is_empty()) else { continue };
+                tracing::info!("reading partition {task} of the state {name} from the checkpoint");
+                let folder = self.run.folder.child("state").child(name);
+                files.replay(&folder, &table.spec, |change| partition.restore(stages, name, &change)).await?;
+            }
+            partitions.push((stage, partition));
+        }
+        Ok(partitions)
+    }
+
+    fn compute(
+        &self,
+        stages: &Stages,
+        context: &Context,
+        attempt: u64,
+        mut partitions: Vec<(usize, Partition)>,
+        mut rows: Vec<Parcel>,
+    ) -> Result<Made> {
+        let (mut made, outlet) = (Made::default(), first_outlet(self.earlier_tasks() + self.order.task, attempt));
+        if let Some(share) = &self.order.share {
+            let mut scanner = Scanner::new(stages, &share.source, outlet).numbered(share.number);
+            made.readings.insert(share.source.clone(), scanner.read(context, &share.splits, share.horizon)?);
+            self.send(scanner.finish(context)?, 0, &mut made)?;
+        }
+        rows.sort_by_key(|parcel| if let Label::Rows { rank, .. } = parcel.label { rank } else { [0; 3] });
+        for parcel in rows {
+            let Label::Rows { stage, input, retracts, .. } = parcel.label else { continue };
+            let (_, partition) = partitions
+                .iter_mut()
+                .find(|(own, _)| *own == stage)
+                .ok_or_else(|| garbled("rows have no partition"))?;
+            partition.receive(input, vec![Chunk { rows: decode(&parcel.body)?, retracts }]);
+        }
+        for ((stage, partition), outlet) in partitions.iter_mut().zip(outlet..) {
+            if self.duty.outlook.is_some() {
+                let mut outlet = Outlet::of_stage(stages, *stage, outlet);
+                partition.run(stages, context, &mut outlet)?;
+                self.send(outlet.finish(context)?, stages.count() - *stage, &mut made)?;
+            }
+            partition.end_epoch(&mut made.tally);
+        }
+        Ok(Made { partitions, ..made })
+    }
+
+    /// Wraps what came out of outlets. Rows of a higher `turn` come after those of a lower one, as in one process.
+    fn send(&self, deliveries: impl IntoIterator<Item = Delivery>, turn: usize, made: &mut Made) -> Result<()> {
+        let mut shares = Vec::new();
+        for delivery in deliveries {
+            match delivery {
+                Delivery::Sink { name, task, rows, writer } => made.writers.push((name, task, rows, writer)),
+                other => made.tally.deliver(other, |stage, to, input, chunks| shares.push((stage, to, input, chunks))),
+            }
+        }
+        for (stage, to, input, chunks) in shares {
+            for Chunk { rows, retracts } in chunks {
+                let rank = [turn, self.order.task, made.parcels.len()];
+                made.parcels.push(Parcel::of_rows(to, Label::Rows { stage, input, retracts, rank }, &rows)?);
+            }
+        }
+        Ok(())
+    }
+
+    /// Adds a note for each task of the next round to `parcels`, and gives their digest.
+    fn announce(&self, parcels: &mut Vec<Parcel>, readings: &BTreeMap<String, Reading>) -> Result<u64> {
+        let (mut digest, mut counts) = (Xxh3::new(), vec![BTreeMap::new(); self.round.next.unwrap_or(0)]);
+        digest.update(&serde_json::to_vec(readings).map_err(garbled)?);
+        for parcel in parcels.iter() {
+            let (Label::Rows { stage, .. }, Some(counts)) = (&parcel.label, counts.get_mut(parcel.to)) else {
+                return Err(garbled("rows have no task to go to"));
+            };
+            *counts.entry(*stage).or_default() += 1;
+            digest.update(&serde_json::to_vec(&(parcel.to, &parcel.label)).map_err(garbled)?);
+            digest.update(&parcel.body);
+        }
+        let (from, digest) = ((self.round.number, self.order.task), digest.digest());
+        let note = |parcels| Label::Note(Note { from, digest, readings: readings.clone(), parcels, has_failed: false });
+        parcels.extend(counts.into_iter().enumerate().map(|(to, counts)| Parcel::bare(to, note(counts))));
+        Ok(digest)
+    }
+}

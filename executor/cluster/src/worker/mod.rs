@@ -1,0 +1,171 @@
+//! A worker: Ballista's executor, and what rillway keeps between its tasks.
+
+mod epoch;
+mod lane;
+mod process;
+mod run;
+mod sinks;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use async_trait::async_trait;
+use parking_lot::Mutex;
+use rillway_driver::{Error, Result};
+use rillway_metrics::Logs;
+use rillway_stages::Parts;
+use rillway_storage::Folder;
+use tokio::runtime::Handle;
+use tokio::sync::{OnceCell, Semaphore};
+use tracing::Instrument;
+
+pub use self::process::{WorkerOptions, work};
+use self::run::LoadedRun;
+use crate::parcel::{Label, Parcel};
+use crate::protocol::{Assignment, Duty, Failure, JobFile, Note, Order, Report, Run, garbled};
+use crate::round::Round;
+
+/// A run that has had no task for this long is taken to have died with its driver.
+const IDLE_LIMIT: Duration = Duration::from_secs(15 * 60);
+
+/// Plans jobs on a worker, with the connectors that the worker has.
+#[async_trait]
+pub trait Loader: Send + Sync {
+    /// The parts of the query `query` of `job`, whose checkpoint is `checkpoint`.
+    async fn load(&self, job: &JobFile, query: &str, checkpoint: Folder, is_continuous: bool) -> Result<Parts>;
+}
+
+pub(crate) struct Worker {
+    name: String,
+    loader: Arc<dyn Loader>,
+    /// Tasks run here rather than on Ballista's threads, which end with each registration.
+    runtime: Handle,
+    /// A task holds one while it computes.
+    cores: Semaphore,
+    /// By checkpoint and query.
+    runs: Mutex<HashMap<(String, String), Kept>>,
+}
+
+struct Kept {
+    run: Arc<Run>,
+    loaded: Arc<OnceCell<Arc<LoadedRun>>>,
+    used_at: Instant,
+}
+
+/// What a task made.
+#[derive(Clone, Default)]
+struct Done {
+    report: Report,
+    parcels: Vec<Parcel>,
+}
+
+impl Worker {
+    fn new(name: String, cores: usize, loader: Arc<dyn Loader>) -> Self {
+        Self { name, loader, runtime: Handle::current(), cores: Semaphore::new(cores), runs: Mutex::default() }
+    }
+
+    /// Runs one task, and gives what it sends on. An error is one that another attempt may not meet.
+    ///
+    /// If the future is dropped the task goes on, so that it leaves the state whole, and its result is remembered.
+    pub(crate) async fn run(self: Arc<Self>, round: Arc<Round>, order: Order, got: Vec<Parcel>) -> Result<Vec<Parcel>> {
+        let Assignment { run, duty } = serde_json::from_str(round.assignment.get()).map_err(garbled)?;
+        let (task, is_last, query) = (order.task, round.next.is_none(), run.query.clone());
+        if got.iter().any(|parcel| parcel.to != task) {
+            return Err(garbled("a parcel came to the wrong task"));
+        }
+        let is_onward = |parcel: &&Parcel| match parcel.label {
+            Label::Report(_) | Label::Output { .. } => true,
+            Label::Note(_) => !is_last,
+            Label::Rows { .. } => false,
+        };
+        let mut sent = Vec::from_iter(got.iter().filter(is_onward).cloned());
+
+        let span = tracing::error_span!(parent: None, "query", query = query.as_str());
+        let work = Arc::clone(&self).perform(run, duty, Arc::clone(&round), order, got).instrument(span);
+        let result = self.runtime.spawn(work).await.unwrap_or_else(|error| Err(Error::Data(error.to_string())));
+        let Done { mut report, parcels } = match result.map_err(Failure::from) {
+            Ok(done) => done,
+            Err(Failure::Passing(text)) if !round.grant.is_last_try => return Err(Error::Failed(text)),
+            Err(failure) => failed(&round, task, Some(failure)),
+        };
+        (report.from, report.worker, report.grant) = ((round.number, task), self.name.clone(), round.grant.clone());
+        report.logs = Logs::global().take(&query);
+        sent.extend(parcels);
+        sent.push(Parcel::bare(task, Label::Report(Box::new(report))));
+        Ok(sent)
+    }
+
+    async fn perform(
+        self: Arc<Self>,
+        run: Arc<Run>,
+        duty: Duty,
+        round: Arc<Round>,
+        order: Order,
+        got: Vec<Parcel>,
+    ) -> Result<Done> {
+        if let Duty::Release = duty {
+            self.runs
+                .lock()
+                .retain(|_, kept| (&kept.run.query_id, kept.run.generation) != (&run.query_id, run.generation));
+            return Ok(Done::default());
+        }
+        let loaded = self.loaded(&run).await?;
+        match duty {
+            Duty::Greet | Duty::Release => Ok(Done::default()),
+            Duty::Epoch(duty, files) => {
+                let span = tracing::error_span!("epoch", epoch = duty.step.epoch.0);
+                epoch::Task { worker: self, run: loaded, duty, files, round, order }.run(got).instrument(span).await
+            }
+            Duty::Publish(publication) => {
+                let attempt = loaded.sinks.publish(publication, order.base).await?;
+                Ok(Done { report: Report { attempt, ..Report::default() }, parcels: Vec::new() })
+            }
+            Duty::Lane { driver, token, source, number } => {
+                lane::serve(self.name.clone(), loaded, driver, &token, source, number).await.map(|()| Done::default())
+            }
+        }
+    }
+
+    /// What is kept of `run`. A later run of the same query takes its place.
+    async fn loaded(&self, run: &Arc<Run>) -> Result<Arc<LoadedRun>> {
+        let cell = {
+            let mut runs = self.runs.lock();
+            let place = (run.job.directory.join(&run.job.checkpoint).display().to_string(), run.query.clone());
+            let fresh = || Kept { run: Arc::clone(run), loaded: Arc::default(), used_at: Instant::now() };
+            let kept = runs.entry(place).or_insert_with(fresh);
+            if kept.run.query_id != run.query_id || kept.run.generation < run.generation {
+                *kept = fresh();
+            } else if kept.run.generation > run.generation {
+                return Err(Error::Failed("a later run of this query has taken over. Let that one go on".to_owned()));
+            }
+            kept.used_at = Instant::now();
+            Arc::clone(&kept.loaded)
+        };
+        let load = || async { LoadedRun::new(self.loader.as_ref(), run).await.map(Arc::new) };
+        cell.get_or_try_init(load).await.cloned()
+    }
+
+    fn forget_idle_runs(&self) {
+        self.runs.lock().retain(|_, kept| kept.used_at.elapsed() < IDLE_LIMIT);
+    }
+}
+
+/// The result of a task that failed, or that follows one which did. It tells later rounds to do nothing.
+fn failed(round: &Round, task: usize, failure: Option<Failure>) -> Done {
+    let (readings, parcels) = Default::default();
+    let note = Note { from: (round.number, task), digest: 0, readings, parcels, has_failed: true };
+    let notes = (0..round.next.unwrap_or(0)).map(|to| Parcel::bare(to, Label::Note(note.clone())));
+    Done { report: Report { failure, ..Report::default() }, parcels: notes.collect() }
+}
+
+/// Names one attempt at a task, and all that it writes.
+fn new_attempt() -> u64 {
+    uuid::Uuid::new_v4().as_u64_pair().1 >> 8
+}
+
+/// The first number for the outlets of an attempt at the `ordinal`th task of an epoch. Sinks name their files by it, so
+/// no two attempts write the same one.
+fn first_outlet(ordinal: usize, attempt: u64) -> usize {
+    ((ordinal as u64) << 46 | (attempt & ((1 << 36) - 1)) << 10) as usize
+}

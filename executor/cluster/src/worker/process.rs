@@ -1,0 +1,167 @@
+//! Keeps Ballista's executor registered with the scheduler, whatever becomes of either.
+
+use std::net::{IpAddr, TcpListener};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use ballista_core::config::TaskSchedulingPolicy;
+use ballista_core::registry::BallistaFunctionRegistry;
+use ballista_executor::executor_process::{ExecutorProcessConfig, start_executor_process};
+use ballista_executor::executor_server::TERMINATING;
+use ballista_executor::metrics::ExecutorMetricCollectionPolicy;
+use rillway_driver::{Error, Result};
+use tokio::net::TcpStream;
+use tokio::time::{sleep, timeout};
+
+use super::{Loader, Worker};
+use crate::address::{Address, host_of, warn_if_open};
+use crate::placement::{SLOTS_PER_CORE, executor_id};
+use crate::round::Codec;
+use crate::scheduler::MAX_MESSAGE_BYTES;
+
+const POLL: Duration = Duration::from_millis(200);
+/// How long an executor that is ending may take to say so. Long-lived tasks would keep it for ever.
+const FAREWELL: Duration = Duration::from_secs(1);
+
+/// How to run a worker.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct WorkerOptions {
+    /// The scheduler's URL.
+    pub scheduler: String,
+    /// The address that it listens on, and that others reach it by. By default its own on the way to the scheduler.
+    pub host: Option<IpAddr>,
+    /// The first of its two ports. By default both are any that are free.
+    pub port: Option<u16>,
+    /// How many tasks it runs at once. By default one for each core.
+    pub cores: Option<usize>,
+    /// What reports call it. By default its address and process id.
+    pub name: Option<String>,
+    /// Where shuffled rows wait. By default the temporary folder.
+    pub directory: Option<PathBuf>,
+}
+
+/// Runs a worker until `stop` ends, which it should do at SIGINT and SIGTERM: Ballista heeds those too. A worker
+/// outlives its scheduler, and keeps its state for the next. A process can have only one.
+pub async fn work(options: WorkerOptions, loader: Arc<dyn Loader>, stop: impl Future<Output = ()>) -> Result<()> {
+    let scheduler: Address = options.scheduler.parse()?;
+    let host = match options.host {
+        Some(host) if host.is_unspecified() => {
+            return Err(Error::Refused(format!("others cannot reach a worker at {host}. Give --host one address")));
+        }
+        Some(host) => host,
+        None => scheduler.own_side().await?,
+    };
+    warn_if_open(host, "the worker");
+    let cores = options.cores.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from)).max(1);
+    let name = options.name.unwrap_or_else(|| format!("{host}-{}", std::process::id()));
+    let parent = options.directory.unwrap_or_else(std::env::temp_dir);
+    let scratch = tempfile::Builder::new().prefix("rillway-worker-").tempdir_in(&parent).map_err(|cause| {
+        Error::Refused(format!("cannot write in {}: {cause}. Give --dir a writable folder", parent.display()))
+    })?;
+    ports(host, options.port)?;
+    let worker = Arc::new(Worker::new(name, cores, loader));
+
+    let serve = async {
+        loop {
+            await_scheduler(&scheduler).await;
+            let Ok([port, grpc_port]) = ports(host, options.port) else {
+                // The last registration has yet to let go of them.
+                sleep(POLL).await;
+                continue;
+            };
+            let config = ExecutorProcessConfig {
+                executor_id: executor_id(&worker.name, cores),
+                bind_host: host_of(host),
+                external_host: Some(host_of(host)),
+                port,
+                grpc_port,
+                scheduler_host: scheduler.host.clone(),
+                scheduler_port: scheduler.port,
+                vcores: cores * SLOTS_PER_CORE,
+                work_dir: Some(scratch.path().display().to_string()),
+                override_physical_codec: Some(Arc::new(Codec {
+                    worker: Some(Arc::clone(&worker)),
+                    ..Codec::default()
+                })),
+                ..tuned()
+            };
+            tracing::info!("the worker {} joins {scheduler} with {cores} cores", worker.name);
+            TERMINATING.store(false, Ordering::SeqCst);
+            tokio::select! {
+                ended = start_executor_process(Arc::new(config)) => if let Err(cause) = ended {
+                    tracing::warn!("cannot work for the scheduler {scheduler}, and will try again: {cause}");
+                },
+                () = keep_house(&worker) => {}
+            }
+            sleep(POLL).await;
+        }
+    };
+    let stop = async {
+        stop.await;
+        sleep(POLL).await;
+    };
+    tokio::select! {
+        biased;
+        () = stop => Ok(()),
+        never = serve => never,
+    }
+}
+
+fn tuned() -> ExecutorProcessConfig {
+    let (scalar_functions, aggregate_functions, window_functions, higher_order_functions) = Default::default();
+    // These are copied for each task, and rillway's plans name none.
+    let none =
+        BallistaFunctionRegistry { scalar_functions, aggregate_functions, window_functions, higher_order_functions };
+    ExecutorProcessConfig {
+        task_scheduling_policy: TaskSchedulingPolicy::PushStaged,
+        executor_heartbeat_interval_seconds: 1,
+        metric_collection_policy: ExecutorMetricCollectionPolicy::Off,
+        // A scheduler that died has not had the files of its last jobs removed.
+        job_data_ttl_seconds: 3600,
+        job_data_clean_up_interval_seconds: 600,
+        grpc_max_decoding_message_size: MAX_MESSAGE_BYTES,
+        grpc_max_encoding_message_size: MAX_MESSAGE_BYTES,
+        memory_pool_size: Some(0),
+        override_function_registry: Some(Arc::new(none)),
+        ..ExecutorProcessConfig::default()
+    }
+}
+
+/// Two ports that are free now. Ballista cannot be handed sockets.
+fn ports(host: IpAddr, first: Option<u16>) -> Result<[u16; 2]> {
+    let find = || {
+        let listeners =
+            [first, first.map(|port| port.saturating_add(1))].map(|port| TcpListener::bind((host, port.unwrap_or(0))));
+        let [one, other] = listeners;
+        let (one, other) = (one?, other?);
+        Ok([one.local_addr()?.port(), other.local_addr()?.port()])
+    };
+    find().map_err(|cause: std::io::Error| {
+        Error::Refused(format!("cannot listen on {host}: {cause}. Choose another --host or --port"))
+    })
+}
+
+async fn await_scheduler(scheduler: &Address) {
+    for tries in 1_u32.. {
+        match timeout(FAREWELL, TcpStream::connect(scheduler.to_string())).await {
+            Ok(Ok(_)) => return,
+            _ if tries % 300 == 10 => {
+                tracing::warn!("the scheduler {scheduler} does not answer. The worker waits for it")
+            }
+            _ => {}
+        }
+        sleep(POLL).await;
+    }
+}
+
+/// Frees what no driver needs, until the executor has had its time to end.
+async fn keep_house(worker: &Worker) {
+    while !TERMINATING.load(Ordering::SeqCst) {
+        sleep(POLL).await;
+        worker.forget_idle_runs();
+    }
+    sleep(FAREWELL).await;
+}
