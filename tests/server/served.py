@@ -45,7 +45,9 @@ class Client:
         if url.scheme == "https":
             context = ssl.create_default_context(cafile=self.certificate)
             connection = http.client.HTTPSConnection(url.netloc, timeout=PATIENCE, context=context)
-        headers = {"content-type": "application/json"} | ({"authorization": f"Bearer {self.token}"} if self.token else {})
+        headers = {"content-type": "application/json"} | (
+            {"authorization": f"Bearer {self.token}"} if self.token else {}
+        )
         try:
             connection.request(method, path, None if body is None else json.dumps(body), headers)
             answer = connection.getresponse()
