@@ -113,7 +113,10 @@ impl Committer {
                     Message::Pressed => self.is_pressed = !self.held.is_empty(),
                     Message::Awaited(answer) => {
                         self.is_pressed = !self.held.is_empty();
-                        if answer.ends_commit() {
+                        if answer.needs_files() && (self.is_pressed || !self.replayable.is_empty()) {
+                            self.commit(&inbox, true).await?;
+                            answer.give();
+                        } else if answer.ends_commit() {
                             self.do_what_is_due(&inbox).await?;
                             answer.give();
                         } else {

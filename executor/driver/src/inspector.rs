@@ -73,6 +73,12 @@ impl Held {
         !self.request.sinks.is_empty()
     }
 
+    /// Whether the reader will turn to the checkpoint, which must then hold the state of its epoch.
+    pub(crate) fn needs_files(&self) -> bool {
+        matches!(self.tables, Err(Shortfall::TooLarge | Shortfall::Unreachable))
+            && self.request.reads.iter().any(|read| read.limit != Some(0))
+    }
+
     pub(crate) fn give(self) {
         let Self { request, epoch, tables } = self;
         let sinks = request.sinks.iter().map(|sink| sink.contents()).collect();
@@ -142,14 +148,15 @@ impl Readers {
         let is_touched = |read: &StateRead| {
             read.is_touched_by(self.unpublished.iter().filter_map(|epoch| epoch.get(&read.table)).flatten())
         };
-        let waits = !self.unpublished.is_empty()
-            && (!request.sinks.is_empty() || (tables.is_ok() && request.reads.iter().any(is_touched)));
-        let behind = if waits { 0 } else { self.unpublished.len() as u64 };
-        let held = Held { request, epoch: self.next_epoch.0.checked_sub(behind + 1).map(Epoch), tables };
-        if waits {
+        let epoch_before = |epochs: usize| self.next_epoch.0.checked_sub(epochs as u64 + 1).map(Epoch);
+        let mut held = Held { request, epoch: epoch_before(0), tables };
+        let is_ahead =
+            !self.unpublished.is_empty() && (held.ends_commit() || held.request.reads.iter().any(is_touched));
+        if is_ahead || held.needs_files() {
             // If commits have stopped, so does the run, and the reader hears of that.
             let _ = self.committer.send(Message::Awaited(Box::new(held)));
         } else {
+            held.epoch = epoch_before(self.unpublished.len());
             held.give();
         }
         Ok(())
