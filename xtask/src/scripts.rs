@@ -36,6 +36,16 @@ impl Script {
                 scripts.push(Self { name: format!("connectors-{subject}"), path, flags: Vec::new(), feature });
             }
         }
+        for path in workspace.files(Path::new("tests/server"), "py") {
+            if let Some(subject) = path.file_stem().and_then(|stem| stem.to_str()?.strip_prefix("check_")) {
+                scripts.push(Self {
+                    name: format!("server-{subject}"),
+                    path,
+                    flags: Vec::new(),
+                    feature: String::new(),
+                });
+            }
+        }
         scripts
     }
 

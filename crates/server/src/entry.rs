@@ -76,6 +76,8 @@ pub struct QueryInfo {
     pub is_stored: bool,
     /// Its last failure. That stays after a restart by the server, until a client starts the query.
     pub error: Option<String>,
+    /// What started empty or was dropped when its code was last replaced.
+    pub warnings: Vec<String>,
     /// How often the server has started it again after a failure.
     pub restarts: u64,
     /// When its present or last run began, in RFC 3339.

@@ -55,6 +55,7 @@ struct Candidate {
     name: String,
     query: Query,
     plan: String,
+    warnings: Vec<String>,
     definition: Definition,
 }
 
@@ -73,12 +74,13 @@ impl Server {
 
     async fn install(self, submission: Submission) -> Result<Vec<QueryInfo>> {
         self.store()?;
-        let candidates = contained(self.read(&submission)).await?;
+        let mut candidates = contained(self.read(&submission)).await?;
         let names: Vec<_> = candidates.iter().map(|candidate| candidate.name.clone()).collect();
         let sinks = candidates.iter().flat_map(|candidate| candidate.definition.memory_sinks.clone());
         let _turn = self.turn(sinks.chain(names.clone()).collect()).await?;
-        for candidate in &candidates {
-            contained(self.check(candidate, &submission, &names)).await?;
+        for candidate in &mut candidates {
+            self.claim(candidate, submission.replace, &names).await?;
+            candidate.warnings = contained(self.forecast(candidate, submission.allow_drop)).await?;
         }
         let mut undos = Vec::new();
         let ready = contained(self.take_over(&candidates, submission.allow_drop, &mut undos)).await;
@@ -92,13 +94,13 @@ impl Server {
             }
         };
         let mut started = Vec::new();
-        for ((Candidate { query, plan, definition, .. }, ready), Undo { entry, .. }) in
+        for ((Candidate { query, plan, warnings, definition, .. }, ready), Undo { entry, .. }) in
             candidates.into_iter().zip(ready).zip(undos)
         {
             let (handle, replaced) = (ready.run(), entry.definition.lock().clone());
             entry.define(definition.clone());
             self.forget_rows(replaced);
-            entry.info.send_modify(|info| (info.error, info.restarts) = (None, 0));
+            entry.info.send_modify(|info| (info.error, info.warnings, info.restarts) = (None, warnings, 0));
             entry.set_running(query, handle.clone(), Some(plan));
             self.keep_running(&entry, definition, Some(handle));
             started.push(entry.snapshot());
@@ -137,13 +139,13 @@ impl Server {
             let memory_sinks = memory_sinks(&statements, &insert.sink);
             let definition = Definition { query: query.name().to_owned(), memory_sinks, ..common.clone() };
             let query = query.clone().shown_as(&name);
-            candidates.push(Candidate { plan: query.explain().await?, name, query, definition });
+            candidates.push(Candidate { plan: query.explain().await?, warnings: Vec::new(), name, query, definition });
         }
         Ok(candidates)
     }
 
-    /// Refuses whatever can be told while the query that is to be replaced still runs.
-    async fn check(&self, candidate: &Candidate, submission: &Submission, names: &[String]) -> Result<()> {
+    /// Refuses a query whose name, or that of a memory sink, is not to be had. `names` are all those of its job.
+    async fn claim(&self, candidate: &Candidate, replaces: bool, names: &[String]) -> Result<()> {
         let Candidate { name, definition, .. } = candidate;
         for sink in &definition.memory_sinks {
             if let Some(other) = self.writer_of(sink, names) {
@@ -152,13 +154,23 @@ impl Server {
             }
         }
         match self.entry(name) {
-            Ok(entry) if entry.is_stored() && submission.replace => Ok(()),
+            Ok(entry) if entry.is_stored() && replaces => Ok(()),
             Ok(entry) if entry.is_stored() => Err(Error::Refused(format!(
                 "there is a query `{name}` already. Use another name, or, to run this job on its checkpoint, CREATE OR \
                  REPLACE QUERY (\"replace\": true in JSON)"
             ))),
             _ => self.make_room_for(name).await,
         }
+    }
+
+    /// Holds a query against its checkpoint while the one that it replaces still runs, and gives the warnings.
+    async fn forecast(&self, candidate: &Candidate, allows_drop: bool) -> Result<Vec<String>> {
+        let Candidate { name, query, definition, .. } = candidate;
+        self.store()?.finish_dropping(name).await?;
+        let mut options = self.options(name, definition)?;
+        (options.allow_drop, options.observer) = (allows_drop, None);
+        let forecast = self.closing().run_until_cancelled(query.forecast(&options)).await.ok_or_else(closed)??;
+        forecast.refusal.map_or_else(|| Ok(forecast.upgrade.warnings()), Err)
     }
 
     /// Stores each query and loads its state. None has read any input when this returns.
@@ -170,7 +182,6 @@ impl Server {
     ) -> Result<Vec<Ready>> {
         let (store, closing, mut ready) = (self.store()?, self.closing(), Vec::new());
         for Candidate { name, query, definition, .. } in candidates {
-            store.finish_dropping(name).await?;
             let entry = self.entry(name).unwrap_or_else(|_| Entry::new(name, true, Some(store.checkpoint(name))));
             // The new run does again whatever the old one left unfinished.
             let _ = entry.halt().await;
@@ -181,7 +192,8 @@ impl Server {
             undos.push(Undo { entry, file, had_checkpoint: store.has_checkpoint(name) });
             // Stored first, since after a crash the checkpoint may suit only the new code.
             store.write(name, definition).await?;
-            let (options, _) = (self.options(name, definition)?, allows_drop);
+            let mut options = self.options(name, definition)?;
+            options.allow_drop = allows_drop;
             ready.push(closing.run_until_cancelled(query.recover(&options)).await.ok_or_else(closed)??);
         }
         Ok(ready)

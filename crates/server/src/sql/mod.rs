@@ -90,6 +90,7 @@ fn listing(queries: &[QueryInfo]) -> Result<RecordBatch> {
         ("epoch", number(|query| Some(query.last_progress.as_ref()?.batch_id)), true),
         ("watermark", text(|query| query.last_progress.as_ref()?.event_time.watermark.clone()), true),
         ("restarts", number(|query| Some(query.restarts)), false),
+        ("warnings", text(|query| (!query.warnings.is_empty()).then(|| query.warnings.join("; "))), true),
         ("error", text(|query| query.error.clone()), true),
     ])?)
 }
