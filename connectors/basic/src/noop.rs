@@ -40,6 +40,10 @@ impl Sink for Noop {
         Reach::Writers
     }
 
+    fn can_undo(&self) -> bool {
+        true
+    }
+
     async fn open(&self, _context: SinkContext) -> Result<Arc<dyn OpenSink>> {
         Ok(Arc::new(Self))
     }

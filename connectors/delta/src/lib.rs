@@ -23,6 +23,11 @@ impl Connector for DeltaConnector {
         "delta"
     }
 
+    fn is_public(&self, key: &str, value: &str) -> bool {
+        let is_address = |key: &str| ["region", "endpoint", "allow_http"].iter().any(|end| key.ends_with(end));
+        key.strip_prefix("storage.").is_none_or(|key| is_address(key) && !value.contains(['@', '?']))
+    }
+
     async fn source(&self, definition: &SourceDefinition, options: &mut Options) -> Result<Arc<dyn Source>> {
         Ok(Arc::new(source::DeltaSource::new(definition, options).await?))
     }

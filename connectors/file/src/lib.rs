@@ -55,6 +55,11 @@ impl Connector for FileConnector {
         "file"
     }
 
+    /// A `path` with credentials in it is refused.
+    fn is_public(&self, _key: &str, _value: &str) -> bool {
+        true
+    }
+
     async fn source(&self, definition: &SourceDefinition, options: &mut Options) -> Result<Arc<dyn Source>> {
         Ok(Arc::new(source::FileSource::new(self, definition, options).await?))
     }

@@ -22,6 +22,11 @@ impl Connector for KafkaConnector {
         "kafka"
     }
 
+    fn is_public(&self, key: &str, _value: &str) -> bool {
+        let reading = ["starting_offsets", "starting_timestamp", "fail_on_data_loss", "group_id", "commit_offsets"];
+        matches!(key, "bootstrap_servers" | "topic" | "topic_pattern" | "format") || reading.contains(&key)
+    }
+
     async fn source(&self, definition: &SourceDefinition, options: &mut Options) -> Result<Arc<dyn Source>> {
         Ok(Arc::new(source::KafkaSource::new(definition, options).await?))
     }

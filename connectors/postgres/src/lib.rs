@@ -24,6 +24,17 @@ impl Connector for PostgresConnector {
         "postgres"
     }
 
+    fn is_public(&self, key: &str, value: &str) -> bool {
+        match key {
+            "table" | "commit_table" | "create_table" | "key" | "user" | "retry_timeout" => true,
+            // A password may follow the user's name, or be a parameter under any spelling.
+            "url" => value.split_once("://").is_some_and(|(_, rest)| {
+                !rest.contains(['?', '=']) && rest.rsplit_once('@').is_none_or(|(user, _)| !user.contains(':'))
+            }),
+            _ => false,
+        }
+    }
+
     async fn source(&self, definition: &SourceDefinition, options: &mut Options) -> Result<Arc<dyn Source>> {
         if !definition.is_table {
             return Err(Error::Invalid(

@@ -96,6 +96,7 @@ fn part(text: &str) -> Option<(String, &str)> {
 }
 
 /// A table or a view that exists.
+#[derive(Clone)]
 pub(crate) struct Table {
     /// With its schema.
     pub(crate) name: TableName,

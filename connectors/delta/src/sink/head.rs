@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::Settings;
 use crate::data::{KeyRanges, Layout};
-use crate::log::{self, Actions, DataFile, Metadata, Next, Protocol, Snapshot, Tip, now};
+use crate::log::{self, Actions, DataFile, Metadata, Next, Protocol, Snapshot, Tip, Writes, check_writable, now};
 
 const DEFAULT_CHECKPOINT_INTERVAL: u64 = 100;
 /// Cleaning lists the whole log.
@@ -73,6 +73,25 @@ impl Head {
         self.published >= Some(commit.0 as i64)
     }
 
+    pub(super) fn last_commit(&self) -> Option<CommitId> {
+        self.published.map(|id| CommitId(id as u64))
+    }
+
+    /// The commit of this sink that a version records, if any.
+    pub(super) fn commit_of(&self, actions: &Actions) -> Option<CommitId> {
+        actions.transactions.iter().find(|(writer, _)| *writer == self.writer_id).map(|(_, id)| CommitId(*id as u64))
+    }
+
+    pub(super) fn version(&self) -> u64 {
+        self.tip.next - 1
+    }
+
+    /// Refuses a table that rows cannot be taken out of.
+    pub(super) fn check_removals(&self) -> Result<()> {
+        let writes = if self.settings.writes == Writes::Overwrites { Writes::Overwrites } else { Writes::Merges };
+        check_writable(&self.settings.table, &self.protocol, &self.metadata, writes)
+    }
+
     /// The action that records `commit`.
     pub(super) fn transaction(&self, commit: CommitId) -> Value {
         json!({ "txn": { "appId": self.writer_id, "version": commit.0, "lastUpdated": now() } })
@@ -129,7 +148,7 @@ impl Head {
     pub(super) async fn checkpoint_if_due(&mut self) -> Result<()> {
         let own = self.metadata.property("delta.checkpointInterval").and_then(|text| text.parse().ok());
         let interval = self.settings.checkpoint_interval.or(own).unwrap_or(DEFAULT_CHECKPOINT_INTERVAL);
-        let version = self.tip.next - 1;
+        let version = self.version();
         if version < self.checkpointed.saturating_add(interval.max(1)) {
             return Ok(());
         }

@@ -5,6 +5,8 @@ mod head;
 mod merge;
 mod publish;
 mod stage;
+mod undo;
+mod unmerge;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,7 +14,7 @@ use std::time::Duration;
 use arrow::datatypes::{DataType, SchemaRef};
 use async_trait::async_trait;
 use rillway_connector::{
-    Error, NetChanges, OpenSink, Options, OutputMode, Reach, Result, Sink, SinkContext, SinkDefinition,
+    Error, NetChanges, Obstacle, OpenSink, Options, OutputMode, Reach, Result, Sink, SinkContext, SinkDefinition, Undo,
 };
 use serde_json::{Value, json};
 
@@ -162,6 +164,11 @@ impl Settings {
         self.key.iter().filter_map(find).collect()
     }
 
+    /// What the table's transactions call this sink.
+    fn writer_id(&self, context: &SinkContext) -> String {
+        format!("rillway/{}/{}", context.query_id, self.name)
+    }
+
     fn writer(&self, layout: &Arc<Layout>) -> FileWriter {
         FileWriter::new(&self.table, layout, &self.key_in(layout), self.file_bytes)
     }
@@ -177,6 +184,18 @@ impl Sink for DeltaSink {
         Reach::Writers
     }
 
+    fn can_undo(&self) -> bool {
+        true
+    }
+
+    async fn check_undo(&self, context: &SinkContext, undo: &Undo) -> Result<Option<Obstacle>> {
+        let Some(snapshot) = Snapshot::latest(&self.0.table).await? else {
+            return Ok(Some(Obstacle::Total(format!("{} does not exist", self.0.table))));
+        };
+        let head = Head::new(Arc::clone(&self.0), self.0.writer_id(context), snapshot).await?;
+        undo::check(&head, &context.scratch, undo).await
+    }
+
     async fn open(&self, context: SinkContext) -> Result<Arc<dyn OpenSink>> {
         let (settings, table) = (&self.0, &self.0.table);
         let mut found = Snapshot::latest(table).await?;
@@ -189,7 +208,6 @@ impl Sink for DeltaSink {
             found = Snapshot::latest(table).await?;
         }
         let snapshot = found.ok_or_else(|| table.failed("create", "it was deleted meanwhile"))?;
-        let writer_id = format!("rillway/{}/{}", context.query_id, settings.name);
-        Run::start(Head::new(Arc::clone(settings), writer_id, snapshot).await?, context).await
+        Run::start(Head::new(Arc::clone(settings), settings.writer_id(&context), snapshot).await?, context).await
     }
 }

@@ -8,8 +8,9 @@ use async_trait::async_trait;
 use futures::{TryStreamExt, future};
 use rillway_connector::versioned::Versioned;
 use rillway_connector::{
-    BatchStream, Commit, CommitId, Deliver, Epoch, Error, OpenSink, Result, Sink, SinkContext, Staging, Writer,
+    BatchStream, Commit, CommitId, Deliver, Epoch, Error, OpenSink, Result, Sink, SinkContext, Staging, Undo, Writer,
 };
+use rillway_storage::Folder;
 use serde_json::{Value, json};
 use tokio::sync::Mutex;
 use tokio::time::Instant;
@@ -24,13 +25,14 @@ use crate::log::{DataFile, Writes};
 use crate::types::is_alike;
 
 /// How often in a row other writers may take the version that a commit was meant for.
-const MAX_CONFLICTS: u32 = 200;
+pub(super) const MAX_CONFLICTS: u32 = 200;
 
 pub(super) struct Run {
     settings: Arc<Settings>,
     /// The table's columns at the start. Others may add to them, and earlier files stay valid.
     layout: Arc<Layout>,
     staging: Arc<dyn OpenSink>,
+    scratch: Folder,
     publisher: Arc<Mutex<Publisher>>,
 }
 
@@ -39,9 +41,9 @@ impl Run {
         let (settings, layout) = (Arc::clone(&head.settings), Arc::clone(&head.layout));
         let publisher =
             Publisher { head, compactor: Compactor::default(), due: Instant::now(), last: Epoch(0), files: Vec::new() };
-        let publisher = Arc::new(Mutex::new(publisher));
+        let (publisher, scratch) = (Arc::new(Mutex::new(publisher)), context.scratch.clone());
         let staging = Staging::new(Delivery(Arc::clone(&settings), Arc::clone(&publisher))).open(context).await?;
-        Ok(Arc::new(Self { settings, layout, staging, publisher }))
+        Ok(Arc::new(Self { settings, layout, staging, scratch, publisher }))
     }
 }
 
@@ -72,6 +74,14 @@ impl OpenSink for Run {
     async fn abort(&self) -> Result<()> {
         self.staging.abort().await
     }
+
+    async fn retain(&self, from: Epoch) -> Result<()> {
+        self.staging.retain(from).await
+    }
+
+    async fn undo(&self, undo: &Undo) -> Result<()> {
+        super::undo::apply(&mut self.publisher.lock().await.head, &self.scratch, undo).await
+    }
 }
 
 struct Delivery(Arc<Settings>, Arc<Mutex<Publisher>>);
@@ -80,6 +90,10 @@ struct Delivery(Arc<Settings>, Arc<Mutex<Publisher>>);
 impl Deliver for Delivery {
     fn describe(&self) -> String {
         self.0.table.to_string()
+    }
+
+    fn keeps_rows(&self) -> bool {
+        true
     }
 
     fn takes_whole_commits(&self) -> bool {

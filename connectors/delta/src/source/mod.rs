@@ -12,7 +12,7 @@ use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use async_trait::async_trait;
 use rillway_connector::versioned::Versioned;
 use rillway_connector::{
-    BatchStream, Cursor, Error, Options, Position, Range, Result, Scan, Source, SourceDefinition, Split,
+    BatchStream, Cursor, Error, Move, Options, Position, Range, Result, Scan, Source, SourceDefinition, Split,
 };
 
 use self::cursor::DeltaCursor;
@@ -240,6 +240,18 @@ impl Source for DeltaSource {
         let place = Place::from_json(&position.0)?;
         self.0.check_id(&place.table_id)?;
         Ok(Box::new(DeltaCursor::new(Arc::clone(&self.0), place)))
+    }
+
+    async fn moved(&self, _position: &Position, to: &Move) -> Result<Position> {
+        let next = snapshot(&self.0.table, None).await?.version + 1;
+        let version = match to {
+            Move::Latest => Some(next),
+            Move::Offsets(text) => text.trim().parse().ok().filter(|&version| version <= next),
+            _ => None,
+        };
+        let cure = format!("can only be moved to a version. Give --offsets latest, or the next to read, up to {next}");
+        let version = version.ok_or_else(|| self.0.table.refused(cure))?;
+        Ok(Position(Place::before(&self.0.metadata.id, version, false).to_json()))
     }
 
     async fn split(&self, range: &Range, tasks: usize) -> Result<Vec<Split>> {

@@ -49,7 +49,7 @@ async fn find_again(source: &Shared, tip: &mut Tip) -> Result<Option<Actions>> {
             _ => format!("no longer has version {wanted}: its log was cleaned before that was read"),
         },
     };
-    Err(Error::Failed(format!("{table} {why}. Use a new checkpoint, and starting_version to leave out older rows")))
+    Err(Error::Failed(format!("{table} {why}. Go on from another with rillway repair CHECKPOINT --offsets VERSION")))
 }
 
 fn of_commit(source: &Shared, version: u64, actions: Actions) -> Result<Step> {

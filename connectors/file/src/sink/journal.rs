@@ -5,10 +5,11 @@
 //! replaced, finds later ones. It looks for those before it shows or deletes anything.
 
 use rillway_connector::versioned::Versioned;
-use rillway_connector::{CommitId, Error, Generation, Result};
+use rillway_connector::{CommitId, Epoch, Error, Generation, Result};
 use rillway_storage::Folder;
 use serde::{Deserialize, Serialize};
 
+use super::kept::Roll;
 use super::names::TaskFiles;
 use super::rows::Rows;
 use super::side_by_side;
@@ -31,6 +32,9 @@ pub(super) struct Record {
     pub(super) waiting: Vec<Rows>,
     /// Closed files that may not have been renamed yet.
     pub(super) closed: Vec<TaskFiles>,
+    /// Those of them whose rows are to be kept for a rollback, and may not be yet.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(super) rolls: Vec<Roll>,
 }
 
 impl Versioned for Record {
@@ -74,9 +78,8 @@ impl Journal {
                 }
                 Ok(()) => {
                     // It carries on what its forerunner may have left undone, so that only the last record ever has any.
-                    let closed = journal.records.last_mut().map(|last| std::mem::take(&mut last.closed));
-                    let record =
-                        Record { through: journal.through(), closed: closed.unwrap_or_default(), ..Record::default() };
+                    let (closed, rolls) = journal.take_closed();
+                    let record = Record { through: journal.through(), closed, rolls, ..Record::default() };
                     let empty = journal.records.iter().rev().take_while(|record| record.waiting.is_empty()).count();
                     if journal.write(record, empty).await? && journal.is_newest().await? {
                         journal.prune().await?;
@@ -87,6 +90,20 @@ impl Journal {
             }
         }
         Err(fault.map_or_else(|| taken_over(folder), |place| damaged(&place, "missing")))
+    }
+
+    /// The first epoch whose rows wait. It takes nothing over.
+    pub(super) async fn first_waiting(folder: &Folder) -> Result<Option<Epoch>> {
+        let (generation, stored) = (Generation::default(), numbers(folder).await?);
+        let mut journal = Self { folder: folder.clone(), generation, records: Vec::new(), stored };
+        journal.read().await?;
+        Ok(journal.waiting().next().map(|rows| rows.epoch))
+    }
+
+    /// What the last record leaves to be done.
+    pub(super) fn take_closed(&mut self) -> (Vec<TaskFiles>, Vec<Roll>) {
+        let last = self.records.last_mut();
+        last.map(|last| (std::mem::take(&mut last.closed), std::mem::take(&mut last.rolls))).unwrap_or_default()
     }
 
     pub(super) fn through(&self) -> Option<CommitId> {

@@ -3,11 +3,13 @@
 mod file;
 mod gatherer;
 mod journal;
+mod kept;
 mod names;
 mod partitioner;
 mod publish;
 mod roller;
 mod rows;
+mod undo;
 mod writer;
 
 use std::sync::Arc;
@@ -16,7 +18,8 @@ use arrow::datatypes::{Schema, SchemaRef};
 use async_trait::async_trait;
 use futures::{StreamExt, TryStreamExt, stream};
 use rillway_connector::{
-    Epoch, Error, Generation, OpenSink, Options, OutputMode, Reach, Result, Sink, SinkContext, SinkDefinition,
+    Epoch, Error, Generation, Obstacle, OpenSink, Options, OutputMode, Reach, Result, Sink, SinkContext,
+    SinkDefinition, Undo,
 };
 use rillway_formats::{Format, WriteFormat};
 use rillway_storage::Folder;
@@ -132,6 +135,18 @@ impl Sink for FileSink {
 
     fn reach(&self) -> Reach {
         Reach::Writers
+    }
+
+    fn publishes_any_columns(&self) -> bool {
+        true
+    }
+
+    fn can_undo(&self) -> bool {
+        true
+    }
+
+    async fn check_undo(&self, context: &SinkContext, undo: &Undo) -> Result<Option<Obstacle>> {
+        undo::check(&self.0, context, undo).await
     }
 
     async fn open(&self, context: SinkContext) -> Result<Arc<dyn OpenSink>> {

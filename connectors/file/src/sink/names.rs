@@ -22,7 +22,7 @@ impl Part {
 }
 
 /// The files of one task, or of rows that waited and start with that task's.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub(super) struct TaskFiles {
     pub(super) generation: Generation,
     pub(super) epoch: Epoch,
@@ -73,6 +73,17 @@ impl TaskFiles {
 
 pub(super) fn staging(query: &str) -> String {
     format!(".staging/{query}")
+}
+
+pub(super) fn retained(query: &str) -> String {
+    format!(".retained/{query}")
+}
+
+/// The first epoch of a published file and the run that wrote it, if it is one of `query`'s.
+pub(super) fn origin(path: &str, query: &str) -> Option<(Epoch, Generation)> {
+    let (numbers, _) = path.rsplit('/').next()?.strip_prefix("part-")?.split_once(&format!("-{query}."))?;
+    let (epoch, run) = (numbers.split('-').next()?, numbers.rsplit('-').next()?);
+    Some((Epoch(epoch.parse().ok()?), Generation(run.split('r').next()?.parse().ok()?)))
 }
 
 /// The run that wrote a file of a staging folder. The temporary name of an unfinished write is the real one after a

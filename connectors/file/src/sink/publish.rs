@@ -5,12 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use rillway_connector::{Commit, CommitId, Epoch, Error, OpenSink, Result, SinkContext, Writer};
+use rillway_connector::{Commit, CommitId, Epoch, Error, OpenSink, Result, SinkContext, Undo, Writer};
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
 use super::gatherer::Gatherer;
-use super::journal::{Claim, Journal, taken_over};
+use super::journal::{Claim, Journal, Record, taken_over};
 use super::names::{self, Part, TaskFiles};
 use super::roller::Roller;
 use super::rows::Rows;
@@ -60,18 +60,25 @@ impl Run {
     }
 
     async fn reveal_closed(&self, journal: &mut Journal, is_first_try: bool) -> Result<()> {
-        let closed = journal.records.last_mut().map(|last| std::mem::take(&mut last.closed));
-        self.reveal_all(closed.unwrap_or_default(), is_first_try).await
+        let (closed, rolls) = journal.take_closed();
+        self.reveal_all(closed, is_first_try).await?;
+        for roll in &rolls {
+            self.roller.kept.add_roll(roll).await?;
+        }
+        Ok(())
     }
 
     async fn reveal_all(&self, mut parts: Vec<TaskFiles>, is_first_try: bool) -> Result<()> {
         let newest = parts.iter().rposition(|files| files.replaces).unwrap_or(0);
         let outdated: Vec<_> = parts.extract_if(..newest, |files| files.replaces).collect();
+        if let Some(files) = parts.iter().find(|files| files.replaces) {
+            self.roller.kept.add_result(files, false).await?;
+        }
         let files = parts.iter().flat_map(|files| (0..files.folders.len()).map(move |file| (files, file)));
         let renames: Vec<_> = files.map(|(files, file)| self.reveal(files, file, is_first_try)).collect();
         side_by_side(&self.output.folder, renames).await?;
         for files in outdated {
-            self.output.folder.delete(&files.staged(&self.context.query_id, 0)).await?;
+            self.roller.kept.add_result(&files, true).await?;
         }
         Ok(())
     }
@@ -159,10 +166,32 @@ impl OpenSink for Run {
         files.retain(|file| {
             names::generation_of(&file.name).is_some_and(|generation| generation < self.context.generation)
                 && !waiting.contains(file.name.as_str())
+                && !self.roller.kept.needs(&file.name)
         });
         side_by_side(&staging, Vec::from_iter(files.iter().map(|file| staging.delete(&file.name)))).await?;
         self.put_back(&mut progress, claim);
-        Ok(())
+        if self.context.is_fresh { Ok(()) } else { self.roller.kept.tidy(self.context.generation).await }
+    }
+
+    async fn retain(&self, from: Epoch) -> Result<()> {
+        self.roller.kept.retain(from).await
+    }
+
+    async fn undo(&self, undo: &Undo) -> Result<()> {
+        self.close().await?;
+        let mut progress = self.progress.lock().await;
+        let mut claim = self.take_claim(&mut progress, false).await?;
+        match &mut claim {
+            Claim::Lost => return Err(taken_over(&self.context.scratch)),
+            Claim::Unused => {}
+            // Otherwise later runs would look for the files that were closed last.
+            Claim::Own(journal) => {
+                let record = Record { through: journal.through(), ..Record::default() };
+                journal.replace(journal.records.len(), record).await?;
+            }
+        }
+        self.put_back(&mut progress, claim);
+        super::undo::apply(&self.output, &self.context, &self.roller, undo).await
     }
 
     fn due_in(&self) -> Option<Duration> {

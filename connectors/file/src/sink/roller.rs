@@ -11,6 +11,7 @@ use rillway_connector::{CommitId, Epoch, Options, Result, SinkContext, Writer};
 use rillway_storage::Folder;
 
 use super::journal::{Journal, Record};
+use super::kept::{Kept, Roll};
 use super::names::{Part, TaskFiles};
 use super::rows::{INLINE_BYTES, Rows};
 use super::writer::TaskWriter;
@@ -51,13 +52,15 @@ pub(super) struct Roller {
     output: Arc<Output>,
     context: SinkContext,
     staging: Folder,
+    pub(super) kept: Kept,
     /// Keeps apart the names of what this run writes, whatever epochs its rows are from.
     serial: AtomicU64,
 }
 
 impl Roller {
     pub(super) fn new(output: Arc<Output>, context: SinkContext) -> Self {
-        Self { staging: output.staging(&context.query_id), output, context, serial: AtomicU64::new(0) }
+        let kept = Kept::new(&output.folder, &context.query_id);
+        Self { staging: output.staging(&context.query_id), kept, output, context, serial: AtomicU64::new(0) }
     }
 
     /// Rows that an earlier run left waiting are due at once if files no longer roll.
@@ -90,8 +93,10 @@ impl Roller {
             let old = Vec::from_iter(tail.iter().flat_map(|record| record.waiting.clone()));
             let since = tail.iter().find(|record| !record.waiting.is_empty()).map_or(0, |first| first.since);
             let mut record = Record { through, since, level: tail[MERGED_RECORDS - 1].level + 1, ..Record::default() };
-            for (first, batch) in self.load(&old).await? {
-                record.waiting.push(Rows::store(&self.staging, self.files(first).waiting(), first, &batch).await?);
+            for (parts, batch) in self.load(&old).await? {
+                let first = (parts[0].epoch, parts[0].task);
+                let rows = Rows::store(&self.staging, self.files(first).waiting(), first, &batch).await?;
+                record.waiting.push(rows.made_of(parts, self.kept.floor()));
             }
             journal.replace(MERGED_RECORDS, record).await?;
             self.delete(&old).await?;
@@ -104,23 +109,34 @@ impl Roller {
     pub(super) async fn close(&self, journal: &mut Journal, through: Option<CommitId>, parts: Vec<Part>) -> Result<()> {
         let (mut record, mut rows) =
             (Record { through, ..Record::default() }, Vec::from_iter(journal.waiting().cloned()));
-        let mut written = 0;
+        let mut spent = Vec::new();
         for part in parts {
             match part {
                 Part::Rows(more) => rows.push(more),
                 Part::Files(files) => {
-                    record.closed.extend(self.write(&rows[written..]).await?);
+                    spent.extend(self.roll(std::mem::take(&mut rows), &mut record).await?);
                     record.closed.push(files);
-                    written = rows.len();
                 }
             }
         }
-        record.closed.extend(self.write(&rows[written..]).await?);
+        spent.extend(self.roll(rows, &mut record).await?);
         journal.replace(journal.records.len(), record).await?;
-        self.delete(&rows).await
+        self.delete(&spent).await
     }
 
-    async fn write(&self, mut rows: &[Rows]) -> Result<Vec<TaskFiles>> {
+    /// Adds the files of `rows` to `record`. It gives the rows back, unless a rollback may have to cut those files.
+    async fn roll(&self, rows: Vec<Rows>, record: &mut Record) -> Result<Vec<Rows>> {
+        let roll = Roll { files: self.write(&rows).await?, rows, outdated: Vec::new() };
+        record.closed.extend(roll.files.iter().cloned());
+        let last = roll.last_epoch();
+        if self.kept.floor().is_none_or(|floor| floor >= last) || roll.rows.iter().all(|rows| rows.epoch == last) {
+            return Ok(roll.rows);
+        }
+        record.rolls.push(roll);
+        Ok(Vec::new())
+    }
+
+    pub(super) async fn write(&self, mut rows: &[Rows]) -> Result<Vec<TaskFiles>> {
         let (mut closed, mut open) = (Vec::new(), None::<TaskWriter>);
         while !rows.is_empty() {
             let mut bytes = 0;
@@ -129,7 +145,8 @@ impl Roller {
                 bytes > GATHERED_BYTES
             };
             let count = rows.iter().position(is_too_much).unwrap_or(rows.len()).max(1);
-            for (first, batch) in self.load(&rows[..count]).await? {
+            for (parts, batch) in self.load(&rows[..count]).await? {
+                let first = (parts[0].epoch, parts[0].task);
                 // The job may have been changed since some of the rows were committed.
                 if let Some(writer) = open.take_if(|writer| writer.output.schema != batch.schema()) {
                     closed.push(writer.close().await?);
@@ -154,15 +171,15 @@ impl Roller {
         Ok(closed)
     }
 
-    /// One batch for each run of `rows` that have the same columns, with the epoch and the task that it starts with.
-    async fn load(&self, rows: &[Rows]) -> Result<Vec<((Epoch, usize), RecordBatch)>> {
+    /// One batch for each run of `rows` that have the same columns, with that run.
+    async fn load<'a>(&self, rows: &'a [Rows]) -> Result<Vec<(&'a [Rows], RecordBatch)>> {
         let mut batches = Vec::new();
         for some in rows.chunks(MAX_FETCHES) {
             batches.extend(try_join_all(Vec::from_iter(some.iter().map(|rows| rows.load(&self.staging)))).await?);
         }
         let (mut joined, mut next) = (Vec::new(), 0);
         for run in batches.chunk_by(|a, b| a.schema() == b.schema()) {
-            joined.push(((rows[next].epoch, rows[next].task), concat_batches(run[0].schema_ref(), run)?));
+            joined.push((&rows[next..next + run.len()], concat_batches(run[0].schema_ref(), run)?));
             next += run.len();
         }
         Ok(joined)

@@ -22,6 +22,8 @@ pub(super) const INLINE_BYTES: usize = 16 << 10;
 pub(super) struct Rows {
     pub(super) epoch: Epoch,
     pub(super) task: usize,
+    /// How many of them each epoch has, in order. Epochs that cannot be gone back to count as the last of those.
+    counts: Vec<(Epoch, usize)>,
     pub(super) bytes: u64,
     /// It has 53 bits, so any JSON reader keeps it.
     checksum: u64,
@@ -60,7 +62,29 @@ impl Rows {
             staging.put(&name, encoded.into()).await?;
             Place::File(name)
         };
-        Ok(Self { epoch: first.0, task: first.1, bytes, checksum, rows })
+        Ok(Self { epoch: first.0, task: first.1, counts: vec![(first.0, batch.num_rows())], bytes, checksum, rows })
+    }
+
+    /// The same rows, as the ones that `parts` were merged into. Epochs from `floor` on stay apart.
+    pub(super) fn made_of(self, parts: &[Self], floor: Option<Epoch>) -> Self {
+        let mut counts = Vec::<(Epoch, usize)>::new();
+        for &(epoch, count) in parts.iter().flat_map(|part| &part.counts) {
+            match counts.last_mut().filter(|(last, _)| *last == epoch || floor.is_none_or(|floor| epoch <= floor)) {
+                Some(last) => *last = (epoch, last.1 + count),
+                None => counts.push((epoch, count)),
+            }
+        }
+        Self { counts, ..self }
+    }
+
+    pub(super) fn last_epoch(&self) -> Epoch {
+        self.counts.last().map_or(self.epoch, |(epoch, _)| *epoch)
+    }
+
+    /// Only those of the epochs up to `last`.
+    pub(super) fn up_to(mut self, last: Epoch) -> Self {
+        self.counts.retain(|(epoch, _)| *epoch <= last);
+        self
     }
 
     pub(super) fn file(&self) -> Option<&str> {
@@ -86,6 +110,7 @@ impl Rows {
         if xxh3_64(&encoded) >> 11 != self.checksum {
             return Err(lost("damaged"));
         }
-        Ok(StreamReader::try_new(Cursor::new(encoded), None)?.next().ok_or_else(|| lost("damaged"))??)
+        let all = StreamReader::try_new(Cursor::new(encoded), None)?.next().ok_or_else(|| lost("damaged"))??;
+        Ok(all.slice(0, all.num_rows().min(self.counts.iter().map(|(_, count)| count).sum())))
     }
 }

@@ -16,6 +16,7 @@ mod projection;
 mod read;
 mod readers;
 mod records;
+mod repair;
 mod settings;
 mod split;
 mod sweeper;
@@ -27,7 +28,7 @@ use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 use rillway_connector::versioned::Versioned;
 use rillway_connector::{
-    BatchStream, Cursor, Error, Options, Position, Range, Result, Scan, Source, SourceContext, SourceDefinition, Split,
+    BatchStream, Cursor, Error, Move, Options, Position, Range, Result, Scan, Source, SourceContext, SourceDefinition, Split,
 };
 use rillway_formats::Format;
 
@@ -111,8 +112,9 @@ impl Shared {
             return Ok(());
         }
         Err(Error::Failed(format!(
-            "{place} vanished before all of it was read. Put it back, or set ignore_missing_files = true to go on \
-             without its rows"
+            "{place} vanished before all of it was read. Put it back, or go on without its rows: once with rillway \
+             repair CHECKPOINT --source {} --skip-lost, or always with ignore_missing_files = true",
+            self.name
         )))
     }
 }
@@ -149,6 +151,10 @@ impl Source for FileSource {
         self.reader.iter().try_for_each(|reader| self.readers.check(reader))?;
         let scratch = self.reader.as_ref().map(|reader| reader.context.scratch.clone());
         Ok(Box::new(FileCursor::new(Arc::clone(&self.shared), position, scratch)?))
+    }
+
+    async fn moved(&self, position: &Position, to: &Move) -> Result<Position> {
+        repair::moved(&self.shared, position, to).await
     }
 
     async fn split(&self, range: &Range, tasks: usize) -> Result<Vec<Split>> {

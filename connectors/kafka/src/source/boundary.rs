@@ -14,7 +14,7 @@ use crate::client::{Attempt, PartitionId, persist};
 const LATEST: i64 = -1;
 const EARLIEST: i64 = -2;
 
-type Given = BTreeMap<String, BTreeMap<i32, i64>>;
+pub(super) type Given = BTreeMap<String, BTreeMap<i32, i64>>;
 
 pub(super) enum Boundary {
     Earliest,
@@ -32,10 +32,7 @@ impl Boundary {
             Some(match text.trim().to_lowercase().as_str() {
                 "earliest" => Self::Earliest,
                 "latest" => Self::Latest,
-                _ => {
-                    let is_sound = |given: &Given| given.values().flat_map(BTreeMap::values).all(|&it| it >= EARLIEST);
-                    Self::Given(serde_json::from_str(text).ok().filter(is_sound)?)
-                }
+                _ => Self::Given(Self::given(text)?),
             })
         })?;
         let zone = Zone::parse(time_zone).map_err(|cause| Error::Invalid(cause.to_string()))?;
@@ -49,6 +46,11 @@ impl Boundary {
             return Err(Error::Invalid(format!("`{side}_offsets` and `{side}_timestamp` are both set. Keep one")));
         }
         Ok(offsets.or(time))
+    }
+
+    pub(super) fn given(text: &str) -> Option<Given> {
+        let is_sound = |given: &Given| given.values().flat_map(BTreeMap::values).all(|&it| it >= EARLIEST);
+        serde_json::from_str(text).ok().filter(is_sound)
     }
 
     pub(super) fn depends_on_now(&self) -> bool {

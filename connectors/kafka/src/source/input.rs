@@ -102,7 +102,9 @@ impl Input {
     pub(super) fn lose(&self, loss: Loss<'_>) -> Result<()> {
         if self.fails_on_loss {
             return Err(Error::Failed(format!(
-                "{loss}. Use a new checkpoint, or set fail_on_data_loss = false to go on without what is gone"
+                "{loss}. Go on without what is gone: once with rillway repair CHECKPOINT --job JOB --source {} \
+                 --skip-lost, or always with fail_on_data_loss = false",
+                self.name
             )));
         }
         tracing::warn!("{loss}. The source `{}` goes on, as fail_on_data_loss is false", self.name);

@@ -10,6 +10,7 @@ mod input;
 mod logged;
 mod prefetch;
 mod read;
+mod repair;
 mod tracks;
 mod watch;
 
@@ -19,7 +20,7 @@ use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 use rillway_connector::versioned::Versioned;
 use rillway_connector::{
-    BatchStream, Cursor, Options, Position, Range, Result, Scan, Source, SourceContext, SourceDefinition, Split,
+    BatchStream, Cursor, Move, Options, Position, Range, Result, Scan, Source, SourceContext, SourceDefinition, Split,
 };
 
 use self::boundary::Boundary;
@@ -98,6 +99,10 @@ impl Source for KafkaSource {
             None => self.start().resolve(&self.input, "starting_offsets").await?,
         };
         Ok(Box::new(KafkaCursor::new(self.clone(), offsets)))
+    }
+
+    async fn moved(&self, position: &Position, to: &Move) -> Result<Position> {
+        Ok(Position(repair::moved(&self.input, Offsets::from_json(&position.0)?, to).await?.to_json()))
     }
 
     async fn split(&self, range: &Range, _tasks: usize) -> Result<Vec<Split>> {

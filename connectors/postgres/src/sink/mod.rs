@@ -1,16 +1,19 @@
 //! The sink. Rows wait in the checkpoint, and go into the table in one transaction with their commit's id.
 
 mod forward;
+mod images;
 mod ledger;
 mod run;
 mod target;
+mod undo;
 
 use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 use rillway_connector::{
-    Error, NetChanges, OpenSink, Options, OutputMode, Reach, Result, Retry, Sink, SinkContext, SinkDefinition,
+    Error, NetChanges, Obstacle, OpenSink, Options, OutputMode, Reach, Result, Retry, Sink, SinkContext,
+    SinkDefinition, Undo,
 };
 use tokio_postgres::Client;
 
@@ -129,6 +132,22 @@ impl Sink for PostgresSink {
         Reach::Publishing
     }
 
+    fn can_undo(&self) -> bool {
+        true
+    }
+
+    async fn check_undo(&self, context: &SinkContext, undo: &Undo) -> Result<Option<Obstacle>> {
+        let settings = &self.0;
+        persist(Retry::AT_START, &settings.action(), || async {
+            let session = settings.server.connect().await?;
+            match Table::find(&session, &settings.table).await? {
+                Some(table) => settings.target(&table)?.check_undo(&session, &context.scratch, undo).await,
+                None => Ok(Some(Obstacle::Total(format!("there is no table {}", settings.table)))),
+            }
+        })
+        .await
+    }
+
     async fn open(&self, context: SinkContext) -> Result<Arc<dyn OpenSink>> {
         let settings = &self.0;
         let (target, ledger, session) = persist(settings.retry, &settings.action(), || async {
@@ -146,7 +165,9 @@ impl Sink for PostgresSink {
             let beside = || TableName { name: "rillway_commits".into(), ..table.name.clone() };
             let ledger = Ledger::new(settings.commit_table.clone().unwrap_or_else(beside), &context, &settings.name);
             ledger.claim(&session).await?;
-            Ok((settings.target(&table)?, ledger, session))
+            let mut target = settings.target(&table)?;
+            target.is_readable = target.may(&session, "SELECT").await?;
+            Ok((target, ledger, session))
         })
         .await?;
         Run::start(Arc::clone(settings), target, ledger, session, context).await

@@ -7,21 +7,25 @@ use async_trait::async_trait;
 use futures::{StreamExt, TryStreamExt, future, stream};
 use rillway_connector::{
     Attempts, BatchStream, Commit, CommitId, Deliver, Epoch, Error, OpenSink, OutputMode, Result, Sink, SinkContext,
-    Staged, Staging, Writer,
+    Staged, Staging, Undo, Writer,
 };
+use rillway_storage::Folder;
 use tokio::sync::Mutex;
 
 use super::Settings;
 use super::forward::Forwarder;
+use super::images::Images;
 use super::ledger::Ledger;
 use super::target::Target;
-use crate::fault::Attempt;
+use crate::fault::{Attempt, persist};
 use crate::server::Session;
 
 pub(super) struct Transactions {
     pub(super) settings: Arc<Settings>,
     target: Target,
     ledger: Ledger,
+    scratch: Folder,
+    images: Images,
     /// Taken out for each transaction, and put back only after its end.
     session: Mutex<Option<Session>>,
 }
@@ -30,17 +34,12 @@ impl Transactions {
     /// Writes `rows` in one transaction. With an id, it does nothing if that has been written.
     pub(super) async fn write(&self, id: Option<(CommitId, Epoch)>, rows: BatchStream) -> Attempt<()> {
         let mut slot = self.session.lock().await;
-        let session = match slot.take() {
-            Some(session) => session,
-            None => {
-                let session = self.settings.server.connect().await?;
-                self.ledger.evict(&session).await;
-                session
-            }
-        };
+        let session = self.take(&mut slot).await?;
         let written = self.ledger.lock(&session).await?;
         if id.is_none() || id > written {
-            self.target.apply(&session, rows).await?;
+            let images =
+                id.filter(|_| self.images.are_kept()).map(|(commit, epoch)| (&self.images, (epoch, commit, 0)));
+            self.target.apply(&session, rows, images).await?;
             if let Some(id) = id {
                 self.ledger.record(&session, id).await?;
             }
@@ -48,6 +47,29 @@ impl Transactions {
         session.batch_execute("COMMIT").await?;
         *slot = Some(session);
         Ok(())
+    }
+
+    /// Does `undo` in one transaction, unless that has been done. A commit that was never written is passed over.
+    async fn undo(&self, undo: &Undo) -> Attempt<()> {
+        let mut slot = self.session.lock().await;
+        let session = self.take(&mut slot).await?;
+        let written = self.ledger.lock(&session).await?.map(|(commit, _)| commit);
+        if written < Some(undo.id) {
+            self.target.undo(&session, &self.scratch, &undo.through(written)).await?;
+            self.ledger.record(&session, (undo.id, undo.to)).await?;
+        }
+        session.batch_execute("COMMIT").await?;
+        *slot = Some(session);
+        Ok(())
+    }
+
+    async fn take(&self, slot: &mut Option<Session>) -> Attempt<Session> {
+        if let Some(session) = slot.take() {
+            return Ok(session);
+        }
+        let session = self.settings.server.connect().await?;
+        self.ledger.evict(&session).await;
+        Ok(session)
     }
 }
 
@@ -61,6 +83,10 @@ impl Deliver for Delivery {
 
     fn attempts(&self) -> Option<Attempts> {
         Some(self.0.settings.retry.attempts(self.0.settings.action()))
+    }
+
+    fn keeps_rows(&self) -> bool {
+        true
     }
 
     fn takes_whole_commits(&self) -> bool {
@@ -93,7 +119,9 @@ impl Run {
         session: Session,
         context: SinkContext,
     ) -> Result<Arc<dyn OpenSink>> {
-        let transactions = Arc::new(Transactions { settings, target, ledger, session: Mutex::new(Some(session)) });
+        let (scratch, images, session) =
+            (context.scratch.clone(), Images::new(&context.scratch), Mutex::new(Some(session)));
+        let transactions = Arc::new(Transactions { settings, target, ledger, scratch, images, session });
         let staging = Staging::new(Delivery(Arc::clone(&transactions))).open(context).await?;
         Ok(Arc::new(Self { staging, transactions, forwarder: OnceLock::new() }))
     }
@@ -110,7 +138,18 @@ impl OpenSink for Run {
     }
 
     async fn abort(&self) -> Result<()> {
+        self.transactions.images.tidy().await?;
         self.staging.abort().await
+    }
+
+    async fn retain(&self, from: Epoch) -> Result<()> {
+        self.transactions.images.retain(from).await?;
+        self.staging.retain(from).await
+    }
+
+    async fn undo(&self, undo: &Undo) -> Result<()> {
+        let settings = &self.transactions.settings;
+        persist(settings.retry, &settings.action(), || self.transactions.undo(undo)).await
     }
 
     async fn forward(&self, rows: RecordBatch) -> Result<()> {

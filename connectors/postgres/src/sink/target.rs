@@ -8,22 +8,32 @@ use futures::{SinkExt, TryStreamExt};
 use rillway_connector::{BatchStream, Error, NetChanges, OutputMode, Result};
 use tokio_postgres::Client;
 
+use super::images::{Images, Name};
 use crate::encode::{Parameters, copy_lines, misfits, text, unnest};
 use crate::fault::Attempt;
 use crate::table::{Column, Table, TableName, quote};
 use crate::types::sql_type;
 
 /// Changes are netted and sent in runs of about this size, in order.
-const RUN_BYTES: usize = 16 << 20;
+pub(super) const RUN_BYTES: usize = 16 << 20;
 
+#[derive(Clone)]
 pub(super) struct Target {
-    name: TableName,
+    pub(super) name: TableName,
+    pub(super) table: Table,
     /// The result's columns, without a changelog's `_op`, and the table's column for each.
-    schema: SchemaRef,
-    columns: Vec<Column>,
+    pub(super) schema: SchemaRef,
+    pub(super) columns: Vec<Column>,
     /// Empty if rows are only added.
-    key: Vec<usize>,
-    mode: OutputMode,
+    pub(super) key: Vec<usize>,
+    pub(super) mode: OutputMode,
+    /// Whether the user is known to be allowed to read the rows that are replaced.
+    pub(super) is_readable: bool,
+}
+
+/// Columns read back from the checkpoint share one buffer, so its capacity says nothing of their size.
+pub(super) fn bytes_in(rows: &RecordBatch) -> usize {
+    rows.columns().iter().map(|it| it.to_data().get_slice_memory_size().unwrap_or(0)).sum()
 }
 
 impl Target {
@@ -65,12 +75,12 @@ impl Target {
             ));
         }
         let key = if mode == OutputMode::Complete { Vec::new() } else { key.to_vec() };
-        Ok(Self { name, schema: schema.clone(), columns, key, mode })
+        Ok(Self { name, table: table.clone(), schema: schema.clone(), columns, key, mode, is_readable: false })
     }
 
     /// Has the server plan each statement, which shows a missing privilege or unique index, and runs none.
     pub(super) async fn rehearse(&self, client: &Client) -> Attempt<()> {
-        let mut statements = vec![(self.insert(), self.columns.len())];
+        let mut statements = vec![(self.insert(self.columns.len()), self.columns.len())];
         match self.mode {
             OutputMode::Complete => statements.push((self.clear(), 0)),
             OutputMode::Changelog => statements.push((self.delete(false), self.key.len())),
@@ -97,8 +107,13 @@ impl Target {
         Ok(())
     }
 
-    /// Writes `rows` in the client's open transaction.
-    pub(super) async fn apply(&self, client: &Client, mut rows: BatchStream) -> Attempt<()> {
+    /// Writes `rows` in the client's open transaction. With `images`, it stores what they replace, from that name on.
+    pub(super) async fn apply(
+        &self,
+        client: &Client,
+        mut rows: BatchStream,
+        mut images: Option<(&Images, Name)>,
+    ) -> Attempt<()> {
         if self.mode == OutputMode::Complete {
             client.batch_execute(&self.clear()).await?;
         }
@@ -108,15 +123,15 @@ impl Target {
         let (mut run, mut bytes) = (Vec::new(), 0);
         while let Some(batch) = rows.try_next().await? {
             self.expect_columns(&batch)?;
-            // Columns read back from the checkpoint share one buffer, so its capacity says nothing of their size.
-            bytes += batch.columns().iter().map(|it| it.to_data().get_slice_memory_size().unwrap_or(0)).sum::<usize>();
+            bytes += bytes_in(&batch);
             run.push(batch);
             if bytes >= RUN_BYTES {
-                self.merge(client, &std::mem::take(&mut run)).await?;
+                self.merge(client, &std::mem::take(&mut run), images).await?;
+                images.iter_mut().for_each(|(_, (.., run))| *run += 1);
                 bytes = 0;
             }
         }
-        self.merge(client, &run).await
+        self.merge(client, &run, images).await
     }
 
     /// Rows that an earlier run committed may be another query's.
@@ -136,7 +151,7 @@ impl Target {
         )))
     }
 
-    async fn copy(&self, client: &Client, mut rows: BatchStream) -> Attempt<()> {
+    pub(super) async fn copy(&self, client: &Client, mut rows: BatchStream) -> Attempt<()> {
         let statement = format!("COPY {} ({}) FROM STDIN", self.name, self.names(0..self.columns.len()));
         let mut copy = std::pin::pin!(client.copy_in::<_, Bytes>(statement.as_str()).await?);
         while let Some(batch) = rows.try_next().await? {
@@ -148,10 +163,18 @@ impl Target {
         Ok(())
     }
 
-    async fn merge(&self, client: &Client, run: &[RecordBatch]) -> Attempt<()> {
+    pub(super) async fn merge(
+        &self,
+        client: &Client,
+        run: &[RecordBatch],
+        images: Option<(&Images, Name)>,
+    ) -> Attempt<()> {
         let Some(first) = run.first() else { return Ok(()) };
         let NetChanges { upserts, deletes } =
             NetChanges::of(&concat_batches(first.schema_ref(), run)?, &self.key, self.mode)?;
+        if let Some((images, name)) = images.filter(|_| self.is_readable) {
+            images.put(name, &self.image(client, [&upserts, &deletes]).await?).await?;
+        }
         let has_null = |rows: &RecordBatch| self.key.iter().any(|&at| rows.column(at).null_count() > 0);
         // Neither `=` nor an ordinary unique index matches a null, so such a key's old row is deleted apart.
         let removals = [
@@ -165,12 +188,12 @@ impl Target {
         }
         if upserts.num_rows() > 0 {
             let columns = self.texts(&upserts, 0..self.columns.len())?;
-            client.execute_typed(&self.insert(), &Parameters::new(&columns).typed()).await?;
+            client.execute_typed(&self.insert(self.columns.len()), &Parameters::new(&columns).typed()).await?;
         }
         Ok(())
     }
 
-    fn texts(&self, rows: &RecordBatch, picks: impl Iterator<Item = usize>) -> Result<Vec<StringArray>> {
+    pub(super) fn texts(&self, rows: &RecordBatch, picks: impl Iterator<Item = usize>) -> Result<Vec<StringArray>> {
         picks.map(|at| text(rows.column(at), self.columns[at].kind)).collect()
     }
 
@@ -179,16 +202,17 @@ impl Target {
     }
 
     /// Unlike `TRUNCATE`, it lets readers see the old rows until the commit.
-    fn clear(&self) -> String {
+    pub(super) fn clear(&self) -> String {
         format!("DELETE FROM {}", self.name)
     }
 
-    fn insert(&self) -> String {
+    /// A row that is there already gets the first `updated` columns.
+    pub(super) fn insert(&self, updated: usize) -> String {
         let all = 0..self.columns.len();
         let values = Vec::from_iter(all.clone().map(|at| format!("c{at}::{}", self.columns[at].base))).join(", ");
         let (names, key) = (self.names(all.clone()), self.names(self.key.iter().copied()));
         let insert = format!("INSERT INTO {} ({names}) SELECT {values} FROM {}", self.name, unnest(all.len()));
-        let others = all.filter(|at| !self.key.contains(at)).map(|at| quote(&self.columns[at].name));
+        let others = all.take(updated).filter(|at| !self.key.contains(at)).map(|at| quote(&self.columns[at].name));
         let updates = Vec::from_iter(others.map(|name| format!("{name} = EXCLUDED.{name}"))).join(", ");
         match (key.is_empty(), updates.is_empty()) {
             (true, _) => insert,
@@ -198,7 +222,12 @@ impl Target {
     }
 
     /// Deletes by the keys that hold a null, or by the others.
-    fn delete(&self, nulls: bool) -> String {
+    pub(super) fn delete(&self, nulls: bool) -> String {
+        format!("DELETE FROM {} AS t USING {} WHERE {}", self.name, unnest(self.key.len()), self.matches(nulls))
+    }
+
+    /// Whether the row `t` has the key `s`, for the keys that hold a null or for the others.
+    pub(super) fn matches(&self, nulls: bool) -> String {
         let key = || self.key.iter().map(|&at| (quote(&self.columns[at].name), &self.columns[at].base)).enumerate();
         // Arrays take nulls for equal, and unlike IS NOT DISTINCT FROM they can be joined by hash.
         let mut conditions = Vec::from_iter(key().map(|(at, (name, base))| match nulls {
@@ -207,6 +236,6 @@ impl Target {
         }));
         let any_null = Vec::from_iter(key().map(|(_, (name, _))| format!("t.{name} IS NULL"))).join(" OR ");
         conditions.extend(nulls.then(|| format!("({any_null})")));
-        format!("DELETE FROM {} AS t USING {} WHERE {}", self.name, unnest(self.key.len()), conditions.join(" AND "))
+        conditions.join(" AND ")
     }
 }
