@@ -1,5 +1,6 @@
 //! The web page, `/metrics`, and the read-only routes that the page polls.
 
+mod files;
 mod live;
 
 use axum::Router;
@@ -13,6 +14,8 @@ use crate::Server;
 
 pub(crate) fn routes() -> Router<Server> {
     Router::new()
+        .route("/", get(files::index))
+        .route("/page/{file}", get(files::file))
         .route("/metrics", get(metrics))
         .route("/api/overview", get(live::overview))
         .route("/api/queries/{name}/live", get(live::query))

@@ -1,0 +1,60 @@
+// The charts of one query.
+
+import { app } from "./app.js";
+import { chart } from "./chart.js";
+import { h } from "./dom.js";
+import { bytes, duration, rate, short } from "./format.js";
+import { choice, empty, panel } from "./parts.js";
+
+/** @import {Point} from "./types.js" */
+
+/** @type {(from: number, to: number) => (point: Point) => number | null} The time of some of an epoch's phases. */
+const phases =
+  (from, to) =>
+  ({ phases: times }) =>
+    times && times.slice(from, to).reduce((sum, time) => sum + time, 0);
+
+/** @type {import("./chart.js").Chart[]} */
+const CHARTS = [
+  {
+    title: "Rows",
+    format: rate,
+    lines: [
+      { name: "in", color: "teal", read: (point) => point.rowsIn },
+      { name: "out", color: "violet", read: (point) => point.rowsOut },
+    ],
+  },
+  {
+    title: "Epoch",
+    format: duration,
+    isStacked: true,
+    lines: [
+      { name: "run", color: "teal", read: phases(0, 3) },
+      { name: "wait", color: "amber", read: phases(3, 5) },
+      { name: "commit", color: "violet", read: phases(5, 9) },
+    ],
+  },
+  { title: "Watermark", format: duration, lines: [{ name: "lag", color: "blue", read: (it) => it.watermarkLag }] },
+  { title: "State", format: bytes, lines: [{ name: "size", color: "violet", read: (point) => point.stateBytes }] },
+  { title: "Backlog", format: short, lines: [{ name: "unread", color: "blue", read: (point) => point.backlog }] },
+  {
+    title: "Dropped",
+    format: rate,
+    lines: [
+      { name: "late", color: "amber", read: (point) => point.lateRows },
+      { name: "bad", color: "red", read: (point) => point.badRows },
+    ],
+  },
+];
+
+/** @param {Point[]} points */
+export function charts(points) {
+  const across = Math.max(1, Math.min(3, Math.floor(app.width / 360)));
+  const spans = choice("How far back", ["5m", "1h", "24h"], app.span, (span) => {
+    app.span = span;
+    app.refresh();
+  });
+  if (points.length === 0) return panel("Over time", spans, empty("Too little time has passed for this chart."));
+  const all = CHARTS.map((one) => chart(one, points, Math.floor((app.width - 2) / across)));
+  return panel("Over time", spans, h("div.charts", { style: { gridTemplateColumns: `repeat(${across}, 1fr)` } }, all));
+}
