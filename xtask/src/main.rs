@@ -8,6 +8,7 @@ mod rust_tests;
 mod scripts;
 mod suites;
 mod summary;
+mod wheel;
 mod workspace;
 
 use std::process::ExitCode;
@@ -23,6 +24,7 @@ const USAGE: &str = "usage: cargo xtask COMMAND
   test [SUITE...]       run the checks: all, or those whose names start with a SUITE
   latency [FLAG...]     measure latency beside Spark
   kafka-bench [FLAG...] measure Kafka to Kafka beside Spark
+  wheel [FLAG...]       build the Python wheel with maturin
   new-connector NAME    start a connector in connectors/NAME";
 
 fn main() -> ExitCode {
@@ -33,6 +35,7 @@ fn main() -> ExitCode {
         ["test", ref wanted @ ..] => return test(&workspace, wanted),
         ["latency", ref flags @ ..] => benchmarks::latency(&workspace, flags),
         ["kafka-bench", ref flags @ ..] => benchmarks::kafka(&workspace, flags),
+        ["wheel", ref flags @ ..] => wheel::build(&workspace, flags),
         ["new-connector", name] => new_connector::start(&workspace, name),
         _ => return usage(&workspace),
     };
