@@ -19,7 +19,7 @@ pub(crate) enum Command {
     /// Run a job once, over all that its sources hold now
     Batch(JobFile),
     /// Show a job's incremental plan: what is kept in state, and what frees it
-    Explain(JobFile),
+    Explain(crate::explain::Explain),
     /// List a checkpoint's epochs, with their offsets and watermarks, and its rollbacks and repairs
     Log(crate::log::Log),
     /// Keep one epoch and undo those after it: the log, the state and the output
@@ -72,6 +72,9 @@ pub(crate) struct Run {
     /// End the stream when the run ends, so that every window is written
     #[arg(long)]
     pub(crate) drain: bool,
+    /// Let a changed job drop state that it no longer computes. `rillway explain --checkpoint` says which
+    #[arg(long, requires = "checkpoint")]
+    pub(crate) allow_drop: bool,
     /// Run the operators on the cluster of this scheduler, such as http://host:50050
     #[arg(long, value_name = "URL")]
     pub(crate) cluster: Option<String>,

@@ -36,15 +36,7 @@ pub(crate) async fn execute(command: Command, bars: &MultiProgress) -> Result<()
             }
             Ok(())
         }
-        Command::Explain(file) => {
-            let mut plans = Vec::new();
-            for query in load(file, bars).await?.queries() {
-                plans.push(query.explain().await?);
-            }
-            io::stdout()
-                .write_all(plans.join("\n").as_bytes())
-                .map_err(|error| Error::Failed(format!("cannot print: {error}")))
-        }
+        Command::Explain(arguments) => crate::explain::explain(arguments, bars).await,
     }
 }
 
@@ -76,7 +68,7 @@ async fn run(arguments: Run, bars: &MultiProgress) -> Result<()> {
         Some(address) => Some(crate::serve::watch(address, &arguments.access, connectors(bars)).await?),
         None => None,
     };
-    let Run { file, cluster, checkpoint, partitions, progress, drain, .. } = arguments;
+    let Run { file, cluster, checkpoint, partitions, progress, drain, allow_drop, .. } = arguments;
     let mut signals = crate::signals::listen()?;
     let start = async {
         let (name, sql) = read(&file.job)?;
@@ -86,6 +78,7 @@ async fn run(arguments: Run, bars: &MultiProgress) -> Result<()> {
         let mut options = RunOptions::default();
         options.checkpoint = checkpoint.as_deref().map(open_checkpoint).transpose()?;
         options.partitions = partitions.map_or(options.partitions, usize::from);
+        options.allow_drop = allow_drop;
         (options.trigger, options.executor, options.drain) = (trigger, executor, drain);
         if let Some(url) = &cluster {
             let (settings, checkpoint) = (&file.settings, checkpoint.as_deref());

@@ -5,6 +5,7 @@ mod backfill;
 mod cluster;
 mod commands;
 mod connectors;
+mod explain;
 mod log;
 mod messages;
 mod output;

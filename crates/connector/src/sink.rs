@@ -81,6 +81,12 @@ pub trait Sink: Send + Sync {
         Ok(None)
     }
 
+    /// Whether it can publish rows that an earlier version of the query staged with other columns. If not, those are
+    /// published by a sink that is made for their columns.
+    fn publishes_any_columns(&self) -> bool {
+        false
+    }
+
     /// Readies the sink for one run of a query.
     async fn open(&self, context: SinkContext) -> Result<Arc<dyn OpenSink>>;
 

@@ -21,7 +21,7 @@ pub(crate) async fn check_owner(folder: &Folder, queries: &[Query]) -> Result<()
     match (stored.difference(&ours).next(), ours.difference(&stored).next()) {
         (Some(other), Some(new)) => Err(Error::Refused(format!(
             "the checkpoint {folder} belongs to another query: it holds `{other}`, and nothing for `{new}`. Give this \
-             job a new checkpoint, or, if only the sink's name has changed, rename {} to {new}",
+             job a new checkpoint, or, if only its sink's name or its sources have changed, rename {} to {new}",
             folder.child(other)
         ))),
         (Some(other), None) => {

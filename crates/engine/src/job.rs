@@ -4,6 +4,8 @@ use rillway_connector::{OutputMode, Registry};
 use rillway_sql::{Statement, parse_job};
 
 use crate::relation::Relation;
+use crate::script::Script;
+use crate::upgrade::from_driver;
 use crate::{Error, Query, QueryHandle, Result, RunOptions, Session, Settings, checkpoint};
 
 /// The `INSERT`s of a job file. Each is a query with its own checkpoint, in a folder named after it.
@@ -20,7 +22,9 @@ impl Job {
             _ => None,
         });
         let mut session = Session::new(registry, Settings::from_pairs(own.chain(settings))?)?;
-        let job = session.declare(statements).await?;
+        let scripts = Script::each(sql, file, &statements)?;
+        let mut job = session.declare(statements).await?;
+        job.queries.iter_mut().zip(scripts).for_each(|(query, script)| query.script = Some(script));
         if job.queries.is_empty() {
             return Err(Error::Refused(format!("{file} has no query. Add INSERT INTO sink SELECT …")));
         }
@@ -81,13 +85,17 @@ pub(crate) async fn recover(queries: &[Query], options: &RunOptions) -> Result<V
     if let Some(folder) = &options.checkpoint {
         checkpoint::check_owner(folder, queries).await?;
     }
+    // No checkpoint changes until every query is known to fit its own. A lone query's sources are asked as it recovers.
+    let mut takeovers = Vec::new();
+    for (planned, built) in queries.iter().zip(&mut built) {
+        takeovers.push(planned.takeover(&mut built.0, options, queries.len() > 1).await?.accepted()?);
+    }
     let mut recovered = Vec::new();
-    for ((query, latest), planned) in built.into_iter().zip(queries) {
+    for (((query, latest), takeover), planned) in built.into_iter().zip(takeovers).zip(queries) {
+        takeover.begin().await?;
         let (name, tables) = (query.name.clone(), crate::state_tables::Tables::of(&query, &planned.session.catalog));
-        let refusal = |error: rillway_driver::Error| {
-            if error.is_refusal() { Error::refused(error) } else { Error::failed(error) }
-        };
-        let query = query.recover().await.map_err(refusal)?;
+        let query = query.recover().await.map_err(from_driver)?;
+        planned.keep_script(options).await?;
         recovered.push((name, tables(query.inspector()), query, latest));
     }
     let ready =

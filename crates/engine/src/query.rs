@@ -47,6 +47,8 @@ pub struct RunOptions {
     pub partitions: usize,
     /// Whether the stream ends when the run does, so that every window is written.
     pub drain: bool,
+    /// Whether a changed query may drop state that it no longer computes, or start without state that it would need.
+    pub allow_drop: bool,
     /// The source of processing time.
     pub clock: Arc<dyn Clock>,
     /// Who gets each epoch's report.
@@ -66,6 +68,7 @@ impl Default for RunOptions {
             executor: Executor::default(),
             partitions,
             drain: false,
+            allow_drop: false,
             clock: Arc::new(SystemClock),
             listener: None,
             observer: None,
@@ -85,6 +88,7 @@ pub struct Query {
     pub(crate) sink: DeclaredSink,
     /// Where it is written, for messages.
     pub(crate) place: String,
+    pub(crate) script: Option<crate::script::Script>,
     /// What stands in for which source, if it is run as a backfill.
     pub(crate) backfill: Option<String>,
 }
@@ -98,7 +102,7 @@ impl Query {
                 "{place}: the sink would get two columns named `{name}`. Rename one with AS"
             )));
         }
-        Ok(Self { name: sink.name.clone(), title: None, session, logical, sink, place, backfill: None })
+        Ok(Self { name: sink.name.clone(), script: None, title: None, session, logical, sink, place, backfill: None })
     }
 
     /// Its name, which is that of its folder in a checkpoint.
@@ -190,7 +194,7 @@ impl Query {
             return Err(Error::Refused(format!("the number of partitions must be from 1 to {}", KeyGroup::COUNT)));
         }
         let catalog = &self.session.catalog;
-        let checkpoint = options.checkpoint.as_ref().map(|folder| folder.child(&folder_name(&self.name)));
+        let checkpoint = self.own_checkpoint(options);
         let (is_continuous, shows_at_once) = (options.executor == Executor::Continuous, self.sink.is_at_once);
         let is_read_elsewhere = options.site.is_some();
         let (mut sources, mut setups, mut side_sinks) = (BTreeMap::new(), BTreeMap::new(), Vec::new());
@@ -263,6 +267,7 @@ impl Query {
             hints,
             connectors,
             backfill: self.backfill.clone(),
+            succession: self.succession(plan, options),
             cadence: self.session.settings.cadence,
             executor,
             trigger: options.trigger,

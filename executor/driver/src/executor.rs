@@ -65,15 +65,15 @@ pub trait Executor: Send {
     fn wakes_at(&self) -> Option<EventTime>;
 }
 
-/// A table of state, and what tells whether a checkpoint's table of the same name holds the same thing.
+/// A table of state, and what tells whether a checkpoint's table holds the same thing.
 #[derive(Debug, Clone)]
 pub struct StateTable {
-    /// Its name and columns.
+    /// Its name and columns, which have names for people.
     pub spec: TableSpec,
     /// What people call its operator.
     pub label: String,
-    /// What its values mean.
-    pub layout: String,
+    /// What its columns mean.
+    pub shape: rillway_upgrade::TableShape,
 }
 
 /// One step, as it is handed to an executor.

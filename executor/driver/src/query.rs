@@ -33,6 +33,8 @@ pub struct Query {
     pub unrepeatable: Option<String>,
     /// For each state table, what a reader needs to show it without the job. Commits record it unread.
     pub hints: BTreeMap<String, serde_json::Value>,
+    /// What it needs in order to take over from another version of itself.
+    pub succession: crate::Succession,
     /// When its log and its state are written.
     pub cadence: Cadence,
     /// What its checkpoint records of its sources and sinks, for rollbacks and repairs.

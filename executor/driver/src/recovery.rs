@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use rillway_connector::EventTime;
 use rillway_log::{Claim, History, Timeline};
-use rillway_state::Archive;
 use rillway_storage::Folder;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
@@ -57,7 +56,8 @@ impl Query {
             check_saved(self.executor.as_ref(), &history, &folder)?;
             inputs = Inputs::open(&self.sources, &history).await?;
         }
-        let record = Record::resume(&self, &history, &folder)?;
+        let mut record = Record::resume(&self, &history, &folder)?;
+        record.announce(&self.name);
         let next_epoch = history.last_commit().map(|commit| commit.next_epoch).unwrap_or_default();
 
         let timeline = Timeline::read(&folder).await?;
@@ -65,7 +65,9 @@ impl Query {
         let keeper = Keeper::open(&folder, &timeline, self.retain(), log.generation().0).await?;
         let mut sinks = BTreeMap::new();
         for (name, sink) in &self.sinks {
-            let sink = sink.open(sink_context(&folder, name, &history, log.generation())).await?;
+            let context = sink_context(&folder, name, &history, log.generation());
+            self.succession.publish_earlier(name, &context, &history, keeper.sinks_floor()).await?;
+            let sink = sink.open(context).await?;
             if let Some(from) = keeper.sinks_floor() {
                 sink.retain(from).await?;
             }
@@ -81,8 +83,7 @@ impl Query {
         let mut archives = BTreeMap::new();
         for table in self.executor.tables().into_iter().filter(|_| self.checkpoint.is_some()) {
             let name = table.spec.name.clone();
-            let files = record.tables[&name].files.clone();
-            let archive = Archive::new(folder.child("state").child(&name), table.spec, files, log.generation().0);
+            let archive = record.archive(&folder, table.spec, log.generation().0, self.clock.now()).await?;
             if !self.executor.is_remote() {
                 archive.replay(|change| self.executor.restore(&name, &change)).await?;
             }

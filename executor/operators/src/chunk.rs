@@ -129,7 +129,7 @@ pub(crate) fn numbers_in(rows: &RecordBatch, column: usize) -> &[i64] {
     rows.column(column).as_primitive::<arrow::datatypes::Int64Type>().values()
 }
 
-/// Builds the schema of a state table, whose names are for people who read a checkpoint.
+/// Builds the schema of a state table, whose names say where each column comes from.
 #[derive(Default, Clone)]
 pub(crate) struct Layout(Vec<Field>);
 

@@ -19,6 +19,7 @@ mod regroup;
 mod result;
 mod running;
 mod session;
+mod shape;
 mod unnest;
 mod waiting;
 
@@ -28,3 +29,4 @@ pub use exchange::{Exchange, Shuffled};
 pub use join::{JoinTable, fetch};
 pub use operator::{Collector, Operator, Task, Tick, operator};
 pub use pipeline::{Pipeline, StepContext};
+pub use shape::table_shape;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use rillway_connector::{OutputMode, Source};
 use rillway_driver::StateTable;
-use rillway_operators::{Operator, Pipeline, Result, operator};
+use rillway_operators::{Operator, Pipeline, Result, operator, table_shape};
 use rillway_planner::Plan;
 use rillway_planner::operation::Stateful;
 use rillway_planner::plan::{Kind, Node, SourceUse, Step, TableJoin};
@@ -61,6 +61,7 @@ pub struct Stages {
     /// Where the rows of each seed go, with the place of its batch query.
     pub(crate) seeds: Vec<(usize, Route)>,
     pub(crate) table_joins: Vec<TableJoin>,
+    tables: Vec<StateTable>,
     pub(crate) sink: String,
     pub(crate) mode: OutputMode,
     pub(crate) partitioner: Partitioner,
@@ -97,6 +98,7 @@ impl Stages {
             readers,
             seeds: Vec::new(),
             table_joins: Vec::new(),
+            tables: Vec::new(),
             sink: setup.sink.clone(),
             mode: plan.mode,
             partitioner: Partitioner::new(setup.partitions),
@@ -153,11 +155,7 @@ impl Stages {
 
     /// The state tables of all stages.
     pub fn tables(&self) -> Vec<StateTable> {
-        let of_stage = |stage: &Stage| {
-            let table = |spec| StateTable { spec, label: stage.label.clone(), layout: stage.node.layout.clone() };
-            stage.operator.tables().into_iter().map(table).collect::<Vec<_>>()
-        };
-        self.stages.iter().flat_map(of_stage).collect()
+        self.tables.clone()
     }
 
     fn walk(&mut self, node: &Node, route: Route, graph: &Graph<'_>) -> Result<()> {
@@ -180,6 +178,9 @@ impl Stages {
             Kind::Stateful(stateful) => {
                 let (stage, label) = (self.stages.len(), node.label.clone().unwrap_or_default());
                 let (operator, inputs) = (operator(node, stateful)?, node.inputs.len());
+                for spec in operator.tables() {
+                    self.tables.push(StateTable::new(&spec.name, label.clone(), table_shape(stateful, &spec)?));
+                }
                 let (route, own_id) = (route.probed(id, None, here), id.unwrap_or_default());
                 self.stages.push(Stage { operator, node: stateful.as_ref().clone(), label, id: own_id, inputs, route });
                 for (input, feeder) in node.inputs.iter().enumerate() {

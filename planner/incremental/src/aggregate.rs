@@ -4,12 +4,14 @@ use datafusion::common::ScalarValue;
 use datafusion::logical_expr::expr::AggregateFunction;
 use datafusion::logical_expr::{self as logical, Expr, ExprSchemable, lit, when};
 use rillway_connector::OutputMode;
+use rillway_upgrade::Start;
 
 use crate::error::{Result, refuse};
 use crate::facts::Facts;
 use crate::grouping::{self, Keys, PaneKey};
 use crate::operation::{Aggregate, Emit, GroupFunction, Operation, Regroup, Release};
 use crate::planner::{Draft, Planner, Want, kept};
+use crate::shape::term;
 use crate::stream::{Flow, Retraction, Stream};
 use crate::{panes, signed};
 
@@ -60,8 +62,7 @@ impl Planner<'_> {
         panes: Option<PaneKey>,
         want: Want,
     ) -> Result<Stream> {
-        let values: Vec<_> =
-            calls.iter().map(|call| input.facts(&Expr::AggregateFunction(call.clone())).origin).collect();
+        let values: Vec<_> = calls.iter().map(|call| input.value_of(call)).collect();
         let is_retracting = input.flow.retraction().is_some();
         if !is_retracting {
             input = self.mark_distinct(input, group, &mut calls)?;
@@ -80,7 +81,15 @@ impl Planner<'_> {
         };
         let counts_repeats =
             calls.iter().any(|call| !call.params.distinct && !IGNORE_REPEATS.contains(&call.func.name()));
-        let input = input.prefix(keys.exprs.clone())?;
+        let (stored, start) = match &finish {
+            Some(signed) => (signed.values(&input, &calls), Start::Never(signed::NO_START)),
+            None => (values.clone(), Start::Null),
+        };
+        let mut input = input.prefix(keys.exprs.clone())?;
+        if let Some((key, ..)) = panes {
+            // The input has each row's time there, and the state has the end of each window.
+            input.columns[keys.exprs.len() - 1] = keys.facts[key].wrapped(|window| format!("end({window})"));
+        }
         let calls: Vec<_> =
             calls.into_iter().map(|call| input.compile_call(&Expr::AggregateFunction(call))).collect::<Result<_>>()?;
         let types = input
@@ -109,7 +118,7 @@ impl Planner<'_> {
         let draft = Draft {
             kind: "aggregate",
             by: keys.describe(),
-            layout: values.join(", "),
+            layout: Vec::from_iter(values.iter().map(|value| value.origin.as_str())).join(", "),
             keys: keys.exprs.len(),
             routing: keys.routing,
             operation,
@@ -117,12 +126,13 @@ impl Planner<'_> {
             columns,
             flow,
         };
-        let output = draft.build(vec![input])?;
+        let mut output = draft.build(vec![input])?;
+        output.shape_mut().note_calls(&stored, &start);
         let results = output.all_columns().split_off(keys.exprs.len());
         let results = if let Some(signed) = finish { signed.finish(&results)? } else { results };
         let exprs = [keys.restore(&output), results].concat();
         let mut stream = output.project(&exprs)?;
-        let values = values.into_iter().map(|origin| Facts { varies: emit != Emit::Final, ..Facts::computed(origin) });
+        let values = values.into_iter().map(|value| Facts { varies: emit != Emit::Final, ..value });
         stream.columns = keys.facts.into_iter().map(closed_key).chain(values).collect();
         Ok(Stream { row_keys: vec![(0..group.len()).collect()], ..stream })
     }
@@ -163,7 +173,14 @@ impl Planner<'_> {
         if self.request.time_to_live.is_some() && !has_time {
             return Ok(input);
         }
+        let distinct: Vec<_> = calls.iter().filter(|call| call.params.distinct).cloned().collect();
         for params in calls.iter_mut().map(|call| &mut call.params).filter(|params| params.distinct) {
+            // A call that came to share these values later would miss those that were seen before it.
+            let sharers =
+                distinct.iter().filter(|it| (&it.params.args, &it.params.filter) == (&params.args, &params.filter));
+            let groups = input.meaning("by", group);
+            let served = sharers.map(|call| format!("the values that `{}` has seen", call.func.name()));
+            let served: Vec<_> = served.map(|about| term(about, groups.clone())).collect();
             let filter = params.filter.take().map(|filter| *filter);
             let value = |arg: &Expr| match &filter {
                 Some(filter) => {
@@ -177,7 +194,7 @@ impl Planner<'_> {
             let mark = match marks.iter().find(|(marked, _)| *marked == values) {
                 Some((_, mark)) => mark.clone(),
                 None => {
-                    input = self.mark_first(input, group, &values)?;
+                    input = self.mark_first(input, group, &values, served)?;
                     marks.push((values, input.column(0)));
                     input.column(0)
                 }

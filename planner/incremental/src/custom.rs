@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use datafusion::common::DFSchemaRef;
 use datafusion::logical_expr::{Expr, LogicalPlan, UserDefinedLogicalNodeCore};
+use rillway_upgrade::Meaning;
 
 use crate::error::{Result, refuse};
 use crate::facts::{Facts, Time};
@@ -126,6 +127,10 @@ impl Planner<'_> {
             flow: Flow::Append,
         };
         let mut stream = draft.build(vec![input])?;
+        // Functions of other names never take over each other's state.
+        for key in &mut stream.shape_mut().inputs[0].1[..node.keys] {
+            key.meaning = Meaning::call(name, &[&key.meaning]);
+        }
         if let Some(initial) = node.inputs.get(1) {
             if self.is_stream(initial) {
                 return refuse(format!("the initial state of `{name}` must come from static tables"));

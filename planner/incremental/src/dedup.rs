@@ -5,6 +5,7 @@ use datafusion::logical_expr::{DistinctOn, Expr, LogicalPlan, lit};
 use rillway_connector::OutputMode;
 use rillway_sql::nodes::DedupWithinWatermark;
 use rillway_time::format_duration;
+use rillway_upgrade::{Start, Term};
 
 use crate::error::{Result, refuse};
 use crate::facts::{Facts, Shape};
@@ -67,24 +68,32 @@ impl Planner<'_> {
             );
         }
         let timing = Timing { time: Some(input.column(column)), retention: Some(delay) };
-        self.dedup(input, &node.keys, timing, false)
+        self.dedup(input, &node.keys, timing, None)
     }
 
     /// Puts a column before the others that is true in the first row to bring `values` to its `group`.
-    pub(crate) fn mark_first(&mut self, input: Stream, group: &[Expr], values: &[Expr]) -> Result<Stream> {
+    pub(crate) fn mark_first(
+        &mut self,
+        input: Stream,
+        group: &[Expr],
+        values: &[Expr],
+        served: Vec<Term>,
+    ) -> Result<Stream> {
         let timing =
             if self.mode() == OutputMode::Complete { Timing::default() } else { Timing::within(&input, group) };
-        self.dedup(input, &[group, values].concat(), timing, true)
+        self.dedup(input, &[group, values].concat(), timing, Some(served))
     }
 
     fn first_of_each(&mut self, input: Stream, keys: &[Expr]) -> Result<Stream> {
         let mut timing = Timing::within(&input, keys);
         // As in Spark, late rows are dropped even where the time is no part of the key.
         timing.time = timing.time.or(Timing::within(&input, &input.all_columns()).time);
-        self.dedup(input, keys, timing, false)
+        self.dedup(input, keys, timing, None)
     }
 
-    fn dedup(&mut self, input: Stream, keys: &[Expr], timing: Timing, marks: bool) -> Result<Stream> {
+    /// With `served`, which are the calls that it is for, it marks first rows rather than drop the others.
+    fn dedup(&mut self, input: Stream, keys: &[Expr], timing: Timing, served: Option<Vec<Term>>) -> Result<Stream> {
+        let marks = served.is_some();
         let (names, by, width) = (input.names.clone(), input.describe(keys), input.columns.len());
         let key = keys.iter().map(|key| input.index_of(key)).collect::<Option<Vec<_>>>().filter(|_| !marks);
         let facts = timing.time.as_ref().map(|time| input.facts(time)).unwrap_or_default();
@@ -114,7 +123,13 @@ impl Planner<'_> {
             columns,
             flow: Flow::Append,
         };
-        let output = draft.build(vec![input])?;
+        let mut output = draft.build(vec![input])?;
+        let (stored, columns) = &mut output.shape_mut().inputs[0];
+        stored.serves.extend(served.into_iter().flatten());
+        // The key is the whole row, so a row that was yielded without a column is the one that has a null there.
+        if key.as_ref().is_some_and(|key| (0..width).all(|column| key.contains(&column))) {
+            columns[..count].iter_mut().for_each(|column| column.start = Start::Null);
+        }
         let kept = output.all_columns().split_off(count + 1);
         let mut stream = Stream { row_keys: Vec::from_iter(key), ..output.project(&kept)? };
         if !marks {

@@ -5,16 +5,20 @@ use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::logical_expr::Expr;
 use rillway_sql::window::{WindowCall, window_call};
 use rillway_time::format_duration;
+use rillway_upgrade::Meaning;
 
 use crate::plan::Windows;
+use crate::spelling;
 
 /// An origin longer than this is cut and given a hash, so that nested views cannot blow it up.
 const MAX_ORIGIN: usize = 240;
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Facts {
-    /// How the column is computed from the sources' columns. It names state, so it ignores aliases and casts.
+    /// How the column is computed from the sources' columns, for people. It ignores aliases and casts.
     pub(crate) origin: String,
+    /// The same exactly, which is what stored columns are known by.
+    pub(crate) meaning: Meaning,
     /// Set if the watermark bounds the column: a timestamp, or a window by its end.
     pub(crate) time: Option<Time>,
     pub(crate) shape: Shape,
@@ -54,12 +58,27 @@ impl Time {
 }
 
 impl Facts {
+    /// The facts of a column that follows from no other.
     pub(crate) fn computed(origin: String) -> Self {
+        let meaning = Meaning::constant(&origin);
         if origin.len() <= MAX_ORIGIN {
-            return Self { origin, ..Self::default() };
+            return Self { origin, meaning, ..Self::default() };
         }
         let start = &origin[..origin.floor_char_boundary(MAX_ORIGIN / 2)];
-        Self { origin: format!("{start}…{}", crate::state_name::fingerprint(&origin)), ..Self::default() }
+        Self { origin: format!("{start}…{}", crate::state_name::fingerprint(&origin)), meaning, ..Self::default() }
+    }
+
+    /// The facts of a column that `spell` writes in terms of this one.
+    pub(crate) fn wrapped(&self, spell: impl Fn(&str) -> String) -> Self {
+        let meaning = Meaning::combine(&[&self.meaning], |parts| spell(parts[0]));
+        Self { meaning, varies: self.varies, ..Self::computed(spell(&self.origin)) }
+    }
+
+    /// The facts of `windows` over this time, which are spelled as in SQL.
+    pub(crate) fn in_windows(&self, Windows { size, slide, offset }: Windows) -> Self {
+        let count = if offset != 0 { 3 } else { 1 + usize::from(slide != size) };
+        let lengths = [size, slide, offset].map(|micros| format!("'{}'", format_duration(micros)))[..count].join(", ");
+        self.wrapped(|time| format!("window({time}, {lengths})"))
     }
 
     /// The facts of `expr` over columns with the facts `columns`.
@@ -80,15 +99,20 @@ impl Facts {
             parts.push(of(child));
             Ok(TreeNodeRecursion::Continue)
         });
-        let mut facts = Self::computed(match window_call(expr) {
+        let mut facts = match window_call(expr) {
             Some(WindowCall::Tumbling { time, size, offset }) => {
-                window_origin(&of(time), Windows { size, slide: size, offset })
+                of(time).in_windows(Windows { size, slide: size, offset })
             }
             Some(WindowCall::Sliding { time, size, slide, offset }) => {
-                window_origin(&of(time), Windows { size, slide, offset })
+                of(time).in_windows(Windows { size, slide, offset })
             }
-            _ => origin(expr, &parts),
-        });
+            _ => {
+                let (origins, meanings): (Vec<_>, Vec<_>) =
+                    parts.iter().map(|part| (part.origin.as_str(), &part.meaning)).unzip();
+                let meaning = Meaning::combine(&meanings, |parts| spelling::exact(expr, parts));
+                Self { meaning, ..Self::computed(spelling::readable(expr, &origins)) }
+            }
+        };
         facts.varies = parts.iter().any(|part| part.varies);
         let window = |time: &Expr, windows: Option<Windows>| {
             (of(time).time.map(|time| time.windowed(windows)), Shape::Window(windows.map(|windows| windows.size)))
@@ -131,39 +155,4 @@ fn window_field(window: &Facts, name: &Expr) -> Option<Time> {
         (Shape::Window(Some(size)), "start") => window.time.clone().map(|time| time.behind_by(size)),
         _ => None,
     }
-}
-
-/// Spells windows over `time` as SQL does.
-pub(crate) fn window_origin(time: &Facts, Windows { size, slide, offset }: Windows) -> String {
-    let lengths = [size, slide, offset].into_iter().take(if offset != 0 { 3 } else { 1 + usize::from(slide != size) });
-    format!(
-        "window({}, {})",
-        time.origin,
-        Vec::from_iter(lengths.map(|micros| format!("'{}'", format_duration(micros)))).join(", ")
-    )
-}
-
-/// Spells one node of an expression. DataFusion's own spelling is not used, as it may change between versions.
-fn origin(expr: &Expr, parts: &[Facts]) -> String {
-    let parts: Vec<_> = parts.iter().map(|part| part.origin.as_str()).collect();
-    let head = match expr {
-        Expr::Literal(value, _) => return value.to_string(),
-        Expr::IsNotNull(_) => return format!("({} IS NOT NULL)", parts.concat()),
-        Expr::IsNull(_) => return format!("({} IS NULL)", parts.concat()),
-        Expr::Cast(_) => return parts.concat(),
-        Expr::BinaryExpr(binary) => return format!("({})", parts.join(&format!(" {} ", binary.op))),
-        Expr::ScalarFunction(call) => call.name().to_owned(),
-        Expr::AggregateFunction(call) => {
-            let mut head = call.func.name().to_owned();
-            head.extend(call.params.distinct.then_some(" distinct"));
-            head.extend(call.params.filter.as_ref().map(|_| " filtered"));
-            head.extend(call.params.null_treatment.map(|nulls| format!(" {nulls}").to_lowercase()));
-            head.extend(call.params.order_by.iter().map(|sort| if sort.asc { " ascending" } else { " descending" }));
-            head
-        }
-        Expr::WindowFunction(call) => format!("{} {}", call.fun.name(), call.params.window_frame).to_lowercase(),
-        Expr::HigherOrderFunction(call) => call.name().to_owned(),
-        other => other.variant_name().to_lowercase(),
-    };
-    format!("{head}({})", parts.join(", "))
 }

@@ -6,7 +6,7 @@ use datafusion::logical_expr::utils::enumerate_grouping_sets;
 use datafusion::logical_expr::{Expr, ExprSchemable, GroupingSet, lit};
 
 use crate::error::{Result, refuse};
-use crate::facts::{Facts, Shape, Time, window_origin};
+use crate::facts::{Facts, Shape, Time};
 use crate::plan::{Kind, Node, Step, Windows};
 use crate::stream::Stream;
 use crate::window_parts;
@@ -33,8 +33,7 @@ impl Keys {
         let mut facts: Vec<_> = group.iter().map(|expr| input.facts(expr)).collect();
         if let Some(&(key, windows, _)) = panes {
             let time = facts[key].time.take().map(|time| time.windowed(Some(windows)));
-            let origin = Facts::computed(window_origin(&facts[key], windows));
-            facts[key] = Facts { time, shape: Shape::Window(Some(windows.size)), varies: facts[key].varies, ..origin };
+            facts[key] = Facts { time, shape: Shape::Window(Some(windows.size)), ..facts[key].in_windows(windows) };
         }
         let timed = |is_window: bool| {
             facts.iter().position(|key| key.time.is_some() && (key.shape != Shape::Plain) == is_window)

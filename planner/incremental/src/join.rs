@@ -4,6 +4,7 @@ use datafusion::common::{JoinType, NullEquality};
 use datafusion::logical_expr::{self as logical, Expr, lit};
 use rillway_connector::OutputMode;
 use rillway_time::format_duration;
+use rillway_upgrade::Meaning;
 
 use crate::bounds::{self, Bound};
 use crate::error::{Result, refuse};
@@ -12,6 +13,7 @@ use crate::operation::{Join, JoinSide, Kept, Operation, Release};
 use crate::plan::{JoinKind, Pairing, Side};
 use crate::planner::{Draft, Planner, kept};
 use crate::row_keys::{RowKeys, shifted};
+use crate::shape::{pair_test, told_apart};
 use crate::stream::{Flow, Retraction, Stream};
 use crate::table_join::condition;
 use crate::window_parts::{instant, no_time};
@@ -101,12 +103,15 @@ impl Planner<'_> {
         let (is_eager, flow) = self.join_flow(kind, &inputs, &keys, join.filter.as_ref(), &sides);
 
         let count = keys[0].len().max(1);
-        let (mut output, mut columns) = (Vec::new(), Vec::new());
+        let (mut output, mut columns, apart) = (Vec::new(), Vec::new(), told_apart(&inputs));
+        let tested = pair_test(join.filter.as_ref(), (&inputs[0].names, &apart[0]), (&inputs[1].names, &apart[1]));
+        let [ours, theirs] = [0, 1].map(|side| inputs[side].meaning("key", &keys[side]));
+        let matching = Meaning::call(&format!("{:?}", join.null_equality), &[&ours, &theirs, &tested]);
         for side in 0..if kind.yields_pairs() { 2 } else { 1 } {
             let is_freed = matches!(sides[side].release, Release::Watermark { .. });
             let timed =
                 timing.as_ref().filter(|_| is_freed).and_then(|timing| inputs[side].index_of(&timing.times[side]));
-            for (index, (kind_of, mut facts)) in inputs[side].types().zip(inputs[side].columns.clone()).enumerate() {
+            for (index, (kind_of, mut facts)) in inputs[side].types().zip(apart[side].clone()).enumerate() {
                 // Only the time that frees a row says how long the row may have waited.
                 facts.time = facts.time.filter(|_| Some(index) == timed);
                 facts.varies |= is_eager && kind.yields_unmatched(SIDES[1 - side]);
@@ -143,7 +148,11 @@ impl Planner<'_> {
             flow,
         };
         let held = sides.iter().map(|side| side.retention).fold(0, i64::max);
-        Ok(Stream { lag: lag.saturating_add(held), row_keys, ..draft.build(inputs)? })
+        let mut joined = draft.build(inputs)?;
+        if sides.iter().any(|side| side.retracts) {
+            joined.shape_mut().relies_on("which rows match, since pairs are taken back", &matching);
+        }
+        Ok(Stream { lag: lag.saturating_add(held), row_keys, ..joined })
     }
 
     /// `bound` is how far the other side's time can be past this one's, and what bounds that time.

@@ -10,16 +10,19 @@ use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
 use datafusion::physical_expr::window::WindowExpr;
 use rillway_connector::LookupTable;
 
+use crate::Shape;
 use crate::plan::{Expression, Pairing, Step, TableJoin, Windows};
 
 /// A node that brings rows together by key.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct Stateful {
-    /// The name of its state, which follows from what it groups and not from its place in the plan.
+    /// The name of its state's folders, which follows from what it groups and not from its place in the plan.
     pub name: String,
-    /// What the state holds for each key. State is carried over a restart only if this is unchanged.
+    /// What the state holds for each key, for people.
     pub layout: String,
+    /// What its state means, by which a changed query knows what it can take over.
+    pub shape: Shape,
     /// How many of the input's first columns are the key.
     pub keys: usize,
     /// How many of those choose the partition. With none, the first partition gets every row.

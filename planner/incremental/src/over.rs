@@ -14,6 +14,7 @@ use datafusion::logical_expr::{
 use datafusion::physical_expr::window::WindowExpr;
 use datafusion::physical_planner::create_window_expr;
 use rillway_connector::OutputMode;
+use rillway_upgrade::Meaning;
 
 use crate::bounds::interval_micros;
 use crate::error::{Result, refuse};
@@ -68,6 +69,7 @@ impl Planner<'_> {
         let step = Step::Filter { predicate: ranked.compile(&test)?, output: (0..ranked.columns.len()).collect() };
         let rows = ranked.all_columns().split_off(1);
         let mut stream = ranked.then(step, None).project(&rows)?.named(&names);
+        stream.select_by(&Meaning::constant(format!("after {}", slice.skip)));
         if slice.skip > 0 {
             stream.flow = stream.flow.deleting("a row may move before the OFFSET");
         }
@@ -85,12 +87,14 @@ impl Planner<'_> {
         let first = params.order_by.first().filter(|sort| sort.asc && input.facts(&sort.expr).shape == Shape::Plain);
         let time = first.map(|sort| &sort.expr).filter(|time| input.facts(time).time.is_some());
         let reaches: Option<Vec<_>> = functions.iter().map(|function| self.reach(function)).collect();
-        let output = match (time, reaches, &input.flow) {
+        let computed = input.meaning("over", &Vec::from_iter(functions.iter().cloned().map(Expr::from)));
+        let mut output = match (time, reaches, &input.flow) {
             (Some(time), Some(reaches), Flow::Append) if waits && !is_final => {
                 self.running(input, &keys, time, functions, reaches)?
             }
             _ => self.regrouped(input, &keys, functions, top, is_final)?,
         };
+        output.shape_mut().relies_on("its window functions and their order", &computed);
         let mut kept = output.all_columns().split_off(output.columns.len() - functions.len() - width);
         kept.rotate_left(width);
         output.project(&kept)?.keep_names(functions.len(), &names)

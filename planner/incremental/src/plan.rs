@@ -11,6 +11,7 @@ use datafusion::common::NullHandling;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_expr::PhysicalExpr;
 use rillway_connector::OutputMode;
+use rillway_upgrade::Changelog;
 
 use crate::operation::Stateful;
 
@@ -29,6 +30,8 @@ pub struct Plan {
     pub keys: Vec<Vec<usize>>,
     /// Why a row may leave the result and yet stay in the sink, if one may. This is so only in update mode.
     pub stale_rows: Option<String>,
+    /// What the sink gets, if that includes deletes.
+    pub changelog: Option<Changelog>,
     /// Why running epochs again might not rebuild the same state, if it might not.
     pub unrepeatable: Option<String>,
     /// The sources that are read, by name.

@@ -11,11 +11,13 @@ use datafusion::logical_expr::{Distinct, Extension, LogicalPlan, TableScan, lit}
 use rillway_connector::{LookupTable, OutputMode};
 use rillway_sql::nodes;
 use rillway_time::format_duration;
+use rillway_upgrade::Meaning;
 
 use crate::error::{Result, refuse};
 use crate::facts::{Facts, Time};
 use crate::operation::{Kept, Operation, Release, Slice, Stateful};
 use crate::plan::{Kind, Lateness, Node, Plan, SourceUse, Step};
+use crate::shape::Shape;
 use crate::state_name;
 use crate::stream::{Flow, Stream, converted, positional};
 
@@ -69,13 +71,15 @@ pub fn plan(request: &Request<'_>) -> Result<Plan> {
     let stream = planner.stream(request.query, Want { is_top: true, rank: None })?;
     let keys = stream.row_keys.clone();
     let stale_rows = stream.flow.deletion().filter(|_| request.mode == OutputMode::Update);
+    let changelog = stream.changelog(request.query.schema()).filter(|_| request.mode == OutputMode::Changelog);
     let mut root = named_for_sink(planner.fit_to_mode(stream)?, request.query.schema());
     state_name::make_unique(&mut root);
 
     let late_rows = late_rows.into_iter().map(|(name, whole)| Ok((name.clone(), planner.late_branch(name, whole)?)));
     let late_rows = late_rows.collect::<Result<_>>()?;
     let Planner { sources, tables, .. } = planner;
-    let plan = Plan { root, mode: request.mode, keys, stale_rows, unrepeatable: None, sources, tables, late_rows };
+    let plan =
+        Plan { root, mode: request.mode, keys, stale_rows, changelog, unrepeatable: None, sources, tables, late_rows };
     Ok(Plan { unrepeatable: crate::repeat::obstacle(&plan, request.query), ..plan })
 }
 
@@ -136,8 +140,14 @@ impl Draft {
         let (types, mut columns): (Vec<_>, Vec<_>) = columns.into_iter().unzip();
         columns.iter_mut().filter_map(|facts| facts.time.as_mut()).for_each(|time| time.untested.clear());
         let (schema, lag) = (positional(types), inputs.iter().map(|input| input.lag).max().unwrap_or(0));
+        let shape = Shape::new(kind, keys, &operation, &inputs);
+        // Rows are taken back by their key, so those that were yielded under another key never would be.
+        let selection = flow.retraction().map(|_| {
+            let key = Vec::from_iter(inputs[0].columns[..keys].iter().map(|facts| &facts.meaning));
+            Meaning::call(kind, &key).within(&sources)
+        });
         let node = Node {
-            kind: Kind::Stateful(Box::new(Stateful { name, layout, keys, routing, operation, kept })),
+            kind: Kind::Stateful(Box::new(Stateful { name, layout, shape, keys, routing, operation, kept })),
             inputs: inputs.into_iter().map(|input| input.node).collect(),
             schema: schema.clone(),
             label: Some(if by.is_empty() { kind.to_owned() } else { format!("{kind} by {by}") }),
@@ -149,6 +159,7 @@ impl Draft {
             flow,
             lag,
             sources,
+            selection,
             row_keys: Vec::new(),
         })
     }

@@ -3,6 +3,7 @@
 use datafusion::logical_expr::{Expr, lit};
 use rillway_connector::OutputMode;
 use rillway_sql::nodes::SessionAggregate;
+use rillway_upgrade::Start;
 
 use crate::aggregate::{calls_of, closed_key};
 use crate::error::{Result, refuse};
@@ -37,10 +38,11 @@ impl Planner<'_> {
         };
         (facts[node.window_index].time, facts[node.window_index].shape) = (time, Shape::Window(None));
         let by = input.describe(&node.group_expr);
-        let values: Vec<_> = calls_of(&node.aggr_expr)?.into_iter().map(Expr::AggregateFunction).collect();
-        let layout = input.describe(&values);
+        let calls = calls_of(&node.aggr_expr)?;
         let value_facts: Vec<_> =
-            values.iter().map(|value| Facts { varies: emit != Emit::Final, ..input.facts(value) }).collect();
+            calls.iter().map(|call| Facts { varies: emit != Emit::Final, ..input.value_of(call) }).collect();
+        let values: Vec<_> = calls.into_iter().map(Expr::AggregateFunction).collect();
+        let layout = input.describe(&values);
 
         let routing = others.len();
         others.extend(others.is_empty().then(|| lit(true)));
@@ -52,8 +54,9 @@ impl Planner<'_> {
         let columns = types.map(|kind| (kind, Facts::default())).collect();
         let operation = Operation::Session(Session { calls, emit, release });
         let kept = vec![kept("one row for each session", release, "reaches the session's end")];
-        let output =
+        let mut output =
             Draft { kind: "sessions", by, layout, keys, routing, operation, kept, columns, flow }.build(vec![input])?;
+        output.shape_mut().note_calls(&value_facts, &Start::Null);
 
         let all = output.all_columns();
         let mut exprs = [&all[..routing], &all[keys + 2..]].concat();

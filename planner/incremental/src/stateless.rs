@@ -7,6 +7,7 @@ use datafusion::logical_expr::{Expr, Filter, Projection, TableScan, Union, Unnes
 use rillway_connector::OutputMode;
 use rillway_sql::nodes::Watermark;
 use rillway_time::format_duration;
+use rillway_upgrade::Meaning;
 
 use crate::error::{Result, refuse};
 use crate::facts::{Facts, Shape, Time};
@@ -34,7 +35,10 @@ impl Planner<'_> {
         let (source, whole) = (&self.sources[&name], scan.source.schema());
         let fields: Vec<_> = source.columns.iter().map(|&column| whole.field(column)).collect();
         let schema = positional(fields.iter().map(|field| field.data_type().clone()));
-        let facts = |column: &str| Facts { varies: source.is_changelog, ..Facts::computed(column.to_lowercase()) };
+        let facts = |column: &str| {
+            let meaning = Meaning::of(&name, column.to_lowercase());
+            Facts { meaning, varies: source.is_changelog, ..Facts::computed(column.to_lowercase()) }
+        };
         let reason = format!("the source `{name}` takes rows back");
         let retraction = Retraction { cause: format!("{reason}. Aggregate it by a window"), deletion: Some(reason) };
         let label =
@@ -51,6 +55,7 @@ impl Planner<'_> {
             flow: if source.is_changelog { Flow::Retract(retraction) } else { Flow::Append },
             lag: 0,
             sources: [name.clone()].into(),
+            selection: source.is_changelog.then(|| Meaning::of(&name, "changes")),
             row_keys: Vec::new(),
         };
         let picks = scanned_columns(scan).into_iter().filter_map(|column| source.columns.binary_search(&column).ok());
@@ -94,6 +99,7 @@ impl Planner<'_> {
         let step =
             Step::Filter { predicate: stream.compile(&filter.predicate)?, output: (0..stream.columns.len()).collect() };
         let mut stream = stream.then(step, Some(format!("filter {}", facts.origin)));
+        stream.select_by(&facts.meaning);
         if facts.varies {
             stream.flow = stream.flow.deleting(&format!("a row may stop satisfying {}", facts.origin));
         }
@@ -113,7 +119,7 @@ impl Planner<'_> {
             match facts.shape {
                 Shape::Window(_) if lists.contains(column) => facts.clone(),
                 _ if lists.contains(column) || structs.contains(column) => {
-                    Facts { varies: facts.varies, ..Facts::computed(format!("explode({}, {part})", facts.origin)) }
+                    facts.wrapped(|whole| format!("explode({whole}, {part})"))
                 }
                 _ => facts.clone(),
             }
@@ -124,7 +130,10 @@ impl Planner<'_> {
             "explode {}",
             input.describe(&Vec::from_iter(lists.iter().chain(&structs).map(|&at| input.column(at))))
         );
+        let exploded = Vec::from_iter(lists.iter().map(|&at| input.column(at)));
+        let exploded = input.meaning(&format!("explode {:?}", unnest.options.null_handling), &exploded);
         let mut stream = input.then(Step::Unnest { lists, structs, nulls: unnest.options.null_handling }, Some(label));
+        stream.select_by(&exploded);
         stream.node.schema = positional(unnest.schema.fields().iter().map(|field| field.data_type().clone()));
         if varies {
             stream.flow = stream.flow.deleting("an exploded array may lose items");
@@ -137,7 +146,13 @@ impl Planner<'_> {
             return refuse("a UNION cannot mix a source with a static table. Declare the table with CREATE SOURCE");
         }
         let want = Want { is_top: want.is_top && self.mode() != OutputMode::Complete, rank: None };
-        let branches = union.inputs.iter().map(|input| Ok(self.stream(input, want)?.named(&union.schema)));
+        let branches = union.inputs.iter().map(|input| {
+            let mut branch = self.stream(input, want)?.named(&union.schema);
+            for facts in &mut branch.columns {
+                facts.meaning = std::mem::take(&mut facts.meaning).within(&branch.sources);
+            }
+            Ok(branch)
+        });
         let mut branches = branches.collect::<Result<Vec<_>>>()?.into_iter();
         let Some(first) = branches.next() else { return refuse("a UNION needs an input") };
         let schema = first.node.schema.clone();
@@ -147,6 +162,7 @@ impl Planner<'_> {
             all.columns.iter_mut().zip(branch.columns).for_each(|(ours, theirs)| unite(ours, theirs));
             (all.flow, all.lag) = (all.flow.merged(&branch.flow), all.lag.max(branch.lag));
             all.sources.extend(branch.sources);
+            all.selection = all.selection.take().into_iter().chain(branch.selection).reduce(Meaning::united);
             all.node.inputs.push(branch.node);
         }
         Ok(all)
@@ -156,6 +172,7 @@ impl Planner<'_> {
 /// Leaves in `ours` what holds of both columns. The origin does not depend on the order of the branches.
 fn unite(ours: &mut Facts, theirs: Facts) {
     ours.origin = std::mem::take(&mut ours.origin).min(theirs.origin);
+    ours.meaning = std::mem::take(&mut ours.meaning).united(theirs.meaning);
     ours.varies |= theirs.varies;
     ours.shape = match (ours.shape, theirs.shape) {
         (same, other) if same == other => same,

@@ -11,6 +11,7 @@ use datafusion::logical_expr::{Expr, SortExpr};
 use datafusion::physical_expr::aggregate::LoweredAggregateBuilder;
 use datafusion::physical_expr::expressions::Column as Position;
 use datafusion::physical_expr::{PhysicalSortExpr, create_physical_expr, create_physical_sort_exprs};
+use rillway_upgrade::Meaning;
 
 use crate::error::{Result, refuse};
 use crate::facts::Facts;
@@ -84,6 +85,8 @@ pub(crate) struct Stream {
     /// How far the operators so far hold the watermark back.
     pub(crate) lag: i64,
     pub(crate) sources: BTreeSet<String>,
+    /// If some rows are taken back, where those come from and which of them get this far.
+    pub(crate) selection: Option<Meaning>,
     pub(crate) row_keys: RowKeys,
 }
 

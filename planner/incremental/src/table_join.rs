@@ -3,13 +3,16 @@
 use std::sync::Arc;
 
 use arrow::datatypes::DataType;
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::common::{DFSchema, JoinType, NullEquality};
-use datafusion::logical_expr::{Expr, Join};
+use datafusion::logical_expr::{Expr, Join, LogicalPlan};
+use rillway_upgrade::Meaning;
 
 use crate::error::{Result, refuse};
 use crate::facts::Facts;
 use crate::plan::{Condition, JoinKind, Pairing, Side, Step, TableJoin};
 use crate::planner::{Input, Planner, Want};
+use crate::shape::pair_test;
 use crate::stream::{Stream, compile, positional};
 
 /// Compiles a test of a pair of rows, to run on just the columns that it reads.
@@ -27,6 +30,18 @@ pub(crate) fn condition(test: &Expr, left: &DFSchema, right: &DFSchema) -> Resul
     let schema = positional(fields.iter().map(|(_, field)| field.data_type().clone()));
     let predicate = compile(test, &DFSchema::new_with_metadata(fields, Default::default())?)?;
     Ok(Condition { predicate, columns, schema })
+}
+
+/// The names of the tables that `plan` reads.
+fn scanned_names(plan: &LogicalPlan) -> Result<String> {
+    let mut names = Vec::new();
+    plan.apply(|node| {
+        if let LogicalPlan::TableScan(scan) = node {
+            names.push(scan.table_name.table().to_lowercase());
+        }
+        Ok(TreeNodeRecursion::Continue)
+    })?;
+    Ok(names.join(" "))
 }
 
 impl Planner<'_> {
@@ -58,7 +73,16 @@ impl Planner<'_> {
         }
 
         let table_names = table.schema();
-        let table_facts = |field: &arrow::datatypes::FieldRef| Facts::computed(field.name().to_lowercase());
+        let ours: Vec<_> = on.iter().map(|(ours, _)| ours.clone()).collect();
+        // One table may be joined twice, as airports are by origin and by destination.
+        let found = input.meaning(&scanned_names(table)?, &ours);
+        let table_facts = |field: &arrow::datatypes::FieldRef| {
+            let name = field.name().to_lowercase();
+            Facts { meaning: Meaning::call(&name, &[&found]), ..Facts::computed(name) }
+        };
+        let theirs = Vec::from_iter(table_names.fields().iter().map(table_facts));
+        let tested = pair_test(test.as_ref(), (&input.names, &input.columns), (table_names, &theirs));
+        let selection = Meaning::call(&format!("{kind:?}"), &[&found, &tested]);
         let mut output: Vec<_> = input
             .types()
             .zip(input.columns.clone())
@@ -71,9 +95,11 @@ impl Planner<'_> {
                 .extend(fields.map(|(at, field)| ((Side::Right, at), (field.data_type().clone(), table_facts(field)))));
             output.rotate_left(if is_swapped { input.columns.len() } else { 0 });
         } else if kind == JoinKind::Mark {
-            output.push(((Side::Right, 0), (DataType::Boolean, Facts::computed("exists".to_owned()))));
+            output.push((
+                (Side::Right, 0),
+                (DataType::Boolean, Facts { meaning: selection.clone(), ..Facts::computed("exists".to_owned()) }),
+            ));
         }
-        let ours: Vec<_> = on.iter().map(|(ours, _)| ours.clone()).collect();
         let tested = ours.iter().chain(&test).flat_map(Expr::column_refs);
         let varies =
             tested.filter_map(|column| input.names.maybe_index_of_column(column)).any(|at| input.columns[at].varies);
@@ -98,6 +124,7 @@ impl Planner<'_> {
         let mut stream = input.then(Step::TableJoin(Box::new(step)), Some(label));
         let (types, columns): (Vec<_>, _) = columns.into_iter().unzip();
         stream.node.schema = positional(types);
+        stream.select_by(&selection);
         if varies {
             stream.flow = stream.flow.deleting("a row that changes may stop matching a table's row");
         }

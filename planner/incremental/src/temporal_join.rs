@@ -8,6 +8,7 @@ use crate::join::{SIDES, describe_rows, with_key_and_time};
 use crate::operation::{Kept, Operation, Release, TemporalJoin};
 use crate::plan::{JoinKind, Pairing};
 use crate::planner::{Draft, Planner, kept};
+use crate::shape::told_apart;
 use crate::stream::{Flow, Stream};
 use crate::table_join::condition;
 
@@ -40,7 +41,8 @@ impl Planner<'_> {
         let (ours, theirs): (Vec<_>, Vec<_>) = join.on.iter().cloned().unzip();
         let places = |side: usize| (0..inputs[side].columns.len()).map(move |at| (SIDES[side], join.on.len() + 1 + at));
         let output = places(0).chain(places(1)).collect();
-        let mut columns: Vec<_> = inputs.iter().flat_map(|input| input.types().zip(input.columns.clone())).collect();
+        let mut columns: Vec<_> =
+            inputs.iter().zip(told_apart(&inputs)).flat_map(|(input, facts)| input.types().zip(facts)).collect();
         let timed = inputs[0].index_of(&join.time);
         for (index, (_, facts)) in columns.iter_mut().enumerate() {
             (facts.time, facts.varies) = (facts.time.take().filter(|_| Some(index) == timed), false);

@@ -11,8 +11,9 @@ mod rewrite;
 mod syntax;
 pub mod window;
 
+pub use bind::frame;
 pub use catalog::{Catalog, StoredColumn};
 pub use error::{Error, Result};
 pub use job::{Insert, Job, Relation, Sink, Statement, View};
 pub use limits::STACK_BYTES;
-pub use syntax::parse_job;
+pub use syntax::{outline, parse_job};

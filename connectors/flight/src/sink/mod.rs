@@ -67,6 +67,10 @@ impl Sink for FlightSink {
         "flight".into()
     }
 
+    fn publishes_any_columns(&self) -> bool {
+        true
+    }
+
     async fn open(&self, context: SinkContext) -> Result<Arc<dyn OpenSink>> {
         let outbox = Arc::new(Outbox::open(self.settings.clone(), &context).await?);
         let server = self.listen.serve(outbox.clone()).await?;

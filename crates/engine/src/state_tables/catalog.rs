@@ -6,10 +6,7 @@ use std::sync::Arc;
 use datafusion::execution::SessionState;
 use rillway_driver::{Inspector, StateTable};
 use rillway_sql::Catalog;
-use rillway_storage::Folder;
 
-#[allow(unused_imports)]
-use super::pending::Pending;
 use super::provider::{Provider, Subject};
 use super::snapshot::Origin;
 use super::view::View;
@@ -50,7 +47,7 @@ impl Tables {
         state.sort_by(|(a, _), (b, _)| a.spec.name.cmp(&b.spec.name));
         let mut names = Names::default();
         let table = |(stored, view): (StateTable, View)| {
-            let name = names.unique(&format!("{} {}", stored.kind(), stored.part()));
+            let name = names.unique(&format!("{} {}", stored.kind().replace("de-duplicate", "dedup"), stored.part()));
             table(name, stored.label, origin, Subject::State(Arc::new(view)))
         };
         Self(state.into_iter().map(table).collect())

@@ -4,8 +4,6 @@ mod catalog;
 mod files;
 mod keys;
 mod listing;
-#[allow(dead_code)]
-mod pending;
 mod provider;
 mod snapshot;
 mod statement;

@@ -11,8 +11,6 @@ use rillway_storage::Folder;
 
 use super::QueryTable;
 use super::catalog::{Names, Tables};
-#[allow(unused_imports)]
-use super::pending::Pending;
 use super::snapshot::Origin;
 use super::view::Hints;
 use crate::{Checkpoint, Error, Result};

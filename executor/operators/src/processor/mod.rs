@@ -3,13 +3,14 @@
 //!
 //! Keys, rows and state are plain Rust types that `serde` can read or write. A row is a struct whose fields are named
 //! as its columns are, or a tuple. A timestamp is an `i64` of microseconds, a date an `i32` of days, and a decimal an
-//! `f64` or a `String`. State is stored as JSON, so a type may gain fields that have `#[serde(default)]`.
+//! `f64` or a `String`. State is stored as JSON, and its type may gain fields, which then start at zero.
 
 pub mod bulk;
 mod cells;
 mod context;
 mod groups;
 mod keyed;
+mod lenient;
 mod operator;
 mod rows;
 mod variables;

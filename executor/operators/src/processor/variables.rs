@@ -9,7 +9,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::cells::Stored;
-use super::{State, UserResult};
+use super::{State, UserResult, lenient};
 
 #[derive(Debug, Clone)]
 struct Variable {
@@ -34,12 +34,14 @@ impl Variable {
     }
 
     fn decode<T: DeserializeOwned>(&self, json: &str) -> UserResult<T> {
-        let unreadable = |error| {
-            format!(
-                "the stored state `{}` does not fit its type: {error}. Give new fields #[serde(default)]",
-                self.name
-            )
-        };
+        let unreadable = |error| format!("the stored state `{}` does not fit its type: {error}", self.name);
+        Ok(lenient::from_str(json).map_err(unreadable)?)
+    }
+
+    /// A key is found by its JSON, so one that has gained a field could be read but never found again.
+    fn decode_key<K: DeserializeOwned>(&self, json: &str) -> UserResult<K> {
+        let unreadable =
+            |error| format!("a stored key of `{}` does not fit its type: {error}. Keep that type", self.name);
         Ok(serde_json::from_str(json).map_err(unreadable)?)
     }
 
@@ -154,7 +156,11 @@ impl<K: Serialize + DeserializeOwned, V: Serialize + DeserializeOwned> MapState<
 
     /// All entries, in the order of their keys' JSON.
     pub fn entries(&self, state: &State<'_>) -> UserResult<Vec<(K, V)>> {
-        state.items(&self.0.name)?.iter().map(|(key, value)| Ok((self.0.decode(key)?, self.0.decode(value)?))).collect()
+        state
+            .items(&self.0.name)?
+            .iter()
+            .map(|(key, value)| Ok((self.0.decode_key(key)?, self.0.decode(value)?)))
+            .collect()
     }
 
     /// Removes all entries.

@@ -1,0 +1,38 @@
+//! `rillway explain`.
+
+use std::io::{self, Write};
+
+use clap::Args;
+use indicatif::MultiProgress;
+use rillway::{Error, Result, RunOptions};
+
+use crate::arguments::JobFile;
+use crate::commands::{load, open_checkpoint};
+
+#[derive(Debug, Args)]
+pub(crate) struct Explain {
+    #[command(flatten)]
+    file: JobFile,
+    /// Also say what a restart would keep, migrate, start empty or drop of this checkpoint. Nothing is changed, and the
+    /// exit status is 2 if the restart would be refused
+    #[arg(long, value_name = "DIR|URL")]
+    checkpoint: Option<String>,
+    /// Judge the restart as one with --allow-drop
+    #[arg(long, requires = "checkpoint")]
+    allow_drop: bool,
+}
+
+pub(crate) async fn explain(Explain { file, checkpoint, allow_drop }: Explain, bars: &MultiProgress) -> Result<()> {
+    let (job, mut options) = (load(file, bars).await?, RunOptions::default());
+    (options.checkpoint, options.allow_drop) = (checkpoint.as_deref().map(open_checkpoint).transpose()?, allow_drop);
+    let mut parts = Vec::new();
+    for query in job.queries() {
+        parts.push(query.explain().await?);
+    }
+    let forecasts = if options.checkpoint.is_some() { job.forecast(&options).await? } else { Vec::new() };
+    parts.extend(forecasts.iter().map(ToString::to_string));
+    io::stdout()
+        .write_all(parts.join("\n").as_bytes())
+        .map_err(|error| Error::Failed(format!("cannot print: {error}")))?;
+    forecasts.into_iter().find_map(|forecast| forecast.refusal).map_or(Ok(()), Err)
+}
