@@ -12,7 +12,7 @@ import tempfile
 import threading
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO, cast
 from urllib.parse import quote
 
 from pyspark.sql import SparkSession
@@ -65,7 +65,7 @@ def stop() -> None:
 class _Server:
     def __init__(self, folder: Path | None) -> None:
         self.owner = os.getpid()
-        self.spark: SparkSession | None = None
+        self.spark: Any = None
         with contextlib.ExitStack() as cleanup:
             self.folder = folder or Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="rillway-")))
             ports = [word for flag in ("--listen", "--flight", "--spark-connect") for word in (flag, "127.0.0.1:0")]
@@ -109,7 +109,7 @@ class _Server:
     def session(self) -> SparkSession:
         if self.spark is None or self.spark.client.is_closed:
             self.spark = SparkSession.builder.remote(self.url).create()
-        return self.spark
+        return cast(SparkSession, self.spark)
 
     def stop(self) -> None:
         with self.cleanup:

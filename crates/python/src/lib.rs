@@ -9,6 +9,7 @@ mod grouped;
 mod interpreter;
 mod plans;
 mod pool;
+mod process;
 mod scalar;
 mod scope;
 mod sinks;

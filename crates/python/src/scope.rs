@@ -9,7 +9,8 @@ use parking_lot::Mutex;
 use rillway_functions::with_zone;
 use serde_json::{Map, Value, json};
 
-use crate::worker::{ProcessGroup, Worker};
+use crate::process::ProcessGroup;
+use crate::worker::Worker;
 use crate::{Error, INTERRUPTED, Python, Result};
 
 /// The settings of Spark's that workers get. No other does, since some hold secrets.

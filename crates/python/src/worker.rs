@@ -6,16 +6,14 @@
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind, PipeWriter, Read, Write};
 use std::net::Shutdown;
-use std::os::fd::{AsRawFd, OwnedFd};
-use std::os::unix::net::UnixStream;
-use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command};
+use std::process::Child;
 use std::time::Duration;
 
 use serde_json::{Value, json};
 
 use crate::interpreter::CURE;
+use crate::process::{self, ProcessGroup, Socket};
 use crate::{Error, Result};
 
 /// Loads the modules that the first message holds.
@@ -51,22 +49,10 @@ pub(crate) struct Message {
     pub(crate) parts: Vec<Vec<u8>>,
 }
 
-/// A worker and whatever processes it starts.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct ProcessGroup(libc::pid_t);
-
-impl ProcessGroup {
-    /// The worker must not have been waited for yet, or the number might be another's by now.
-    pub(crate) fn kill(self) {
-        // SAFETY: sending a signal touches no memory.
-        unsafe { libc::killpg(self.0, libc::SIGKILL) };
-    }
-}
-
 /// A process. Dropping this ends it.
 pub(crate) struct Worker {
     child: Child,
-    socket: UnixStream,
+    socket: Socket,
     /// Nothing is written to it. The worker has the kernel kill it when this closes, as it does however the server ends.
     _lifeline: PipeWriter,
     interpreter: PathBuf,
@@ -80,24 +66,7 @@ pub(crate) struct Worker {
 impl Worker {
     /// Starts the process. It is of use after [`greet`](Self::greet).
     pub(crate) fn spawn(interpreter: &Path, version: &str) -> Result<Self> {
-        let spawn = || {
-            let ((socket, theirs), (watched, lifeline)) = (UnixStream::pair()?, io::pipe()?);
-            let number = watched.as_raw_fd();
-            let mut command = Command::new(interpreter);
-            command.args(["-u", "-c", BOOTSTRAP, &number.to_string()]).stdin(OwnedFd::from(theirs)).process_group(0);
-            let inherit = move || {
-                // SAFETY: it changes a flag of a descriptor that is open until after the spawn.
-                if unsafe { libc::fcntl(number, libc::F_SETFD, 0) } < 0 {
-                    Err(io::Error::last_os_error())
-                } else {
-                    Ok(())
-                }
-            };
-            // SAFETY: `fcntl` may be called between fork and exec, and nothing is allocated.
-            let child = unsafe { command.pre_exec(inherit) }.env_remove("SPARK_REMOTE").spawn()?;
-            io::Result::Ok((child, socket, lifeline))
-        };
-        let (child, socket, lifeline) = spawn().map_err(|error| {
+        let (child, socket, lifeline) = process::start(interpreter, BOOTSTRAP).map_err(|error| {
             Error::Failed(format!(
                 "this job has a Python function, and `{}` could not be started: {error}. To use another Python, {CURE}",
                 interpreter.display()
@@ -128,7 +97,7 @@ impl Worker {
     }
 
     pub(crate) fn group(&self) -> ProcessGroup {
-        ProcessGroup(self.child.id() as libc::pid_t)
+        ProcessGroup::of(&self.child)
     }
 
     pub(crate) fn send(&mut self, header: &Value, parts: &[&[u8]]) -> io::Result<()> {

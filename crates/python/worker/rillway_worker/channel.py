@@ -72,4 +72,4 @@ def durations(intervals: pa.Array) -> pa.Array:
 
 def unnamed(columns: Sequence[pa.Array]) -> pa.RecordBatch:
     """Columns that the server knows by their place."""
-    return pa.RecordBatch.from_arrays(columns, [str(place) for place in range(len(columns))])
+    return pa.RecordBatch.from_arrays(list(columns), [str(place) for place in range(len(columns))])

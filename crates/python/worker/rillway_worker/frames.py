@@ -160,4 +160,7 @@ class Results:
 def join(pieces: Sequence[Any]) -> pd.Series:
     first = pieces[0]
     whole = np.concatenate(pieces) if isinstance(first, np.ndarray) else first._concat_same_type(pieces)
+    if isinstance(whole, pd.arrays.ArrowExtensionArray):
+        # PySpark's conversion takes only one chunk.
+        whole = pd.array(whole.__arrow_array__().combine_chunks(), dtype=whole.dtype)
     return pd.Series(whole, dtype=whole.dtype, copy=False)
