@@ -3,6 +3,7 @@
 mod benchmarks;
 mod libraries;
 mod new_connector;
+mod page;
 mod python;
 mod rust_tests;
 mod scripts;

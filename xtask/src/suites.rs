@@ -9,11 +9,12 @@ use crate::{new_connector, rust_tests};
 
 type Suite = fn(&Workspace) -> Result<(), Problem>;
 
-pub(crate) const SUITES: [(&str, Suite); 8] = [
+pub(crate) const SUITES: [(&str, Suite); 9] = [
     ("rustfmt", rustfmt),
     ("clippy", clippy),
     ("default-features", default_features),
     ("python", python),
+    ("javascript", crate::page::check),
     ("tests", rust_tests::run_all),
     ("doctests", doctests),
     ("examples", examples),
