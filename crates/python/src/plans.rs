@@ -136,6 +136,9 @@ impl Scope {
     ) -> Result<LogicalPlan> {
         const NAME: &str = "applyInPandasWithState";
         code.expect(&[208], NAME)?;
+        if state.is_empty() {
+            return Err(Error::Refused(format!("the state of {NAME} needs a field")));
+        }
         let choices = ["NoTimeout", "ProcessingTimeTimeout", "EventTimeTimeout"];
         let (timeout, clock) = clock(NAME, timeout_conf, choices, &input)?;
         let options = json!({ "timeout": timeout, "has_watermark": input.event_time.is_some() });

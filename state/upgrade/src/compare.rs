@@ -57,11 +57,19 @@ pub fn compare(old: &Version<'_>, new: &Version<'_>, changelogs: &BTreeSet<Strin
     for (name, &(label, table)) in &old.tables {
         if !pairing.pairs.values().any(|(stored, _)| stored == name) {
             let detail = "this query does not compute it";
-            upgrade.findings.push(Finding::new(subject(label, table), Fate::Dropped, detail).needing_consent());
+            let finding = Finding::new(subject(label, table), Fate::Dropped, detail);
+            upgrade.findings.push(if is_deleted(label, table, new) { finding } else { finding.needing_consent() });
         }
     }
     upgrade.findings.extend(old.changelog.and_then(|written| deletes(written, new.changelog, &nulled)));
     upgrade
+}
+
+/// Whether a user's function has given up this variable, which it says by an empty table `deleted-NAME`, or it is such a
+/// table itself.
+fn is_deleted(label: &str, table: &TableShape, new: &Version<'_>) -> bool {
+    let marks = |other: &TableShape| other.part.strip_prefix("deleted-") == Some(&table.part);
+    table.part.starts_with("deleted-") || new.tables.values().any(|(own, other)| *own == label && marks(other))
 }
 
 fn subject(label: &str, table: &TableShape) -> String {

@@ -26,6 +26,7 @@ class Handle:
     def __init__(self, processor: "Processor", round: Round) -> None:
         self._processor, self._round = processor, round
         self._variables: dict[str, Variable] = {}
+        self._deleted: set[str] = set()
         self._is_initialized = False
         self._timer_table = len(processor.names or ())
         # For each key, the timers that were set or deleted, and those that are due and have not yet fired.
@@ -44,7 +45,9 @@ class Handle:
         return self._declare(MapState, stateName, userKeySchema, valueSchema, ttlDurationMs)
 
     def deleteIfExists(self, stateName: str) -> None:
-        """A variable that `init` no longer declares is dropped when the query starts."""
+        if self._is_initialized:
+            raise PySparkRuntimeError(f"the state `{stateName}` can be deleted only in init()")
+        self._deleted.add(stateName)
 
     def registerTimer(self, expiryTimestampMs: int) -> None:
         self._timers()[int(expiryTimestampMs)] = True
@@ -192,12 +195,14 @@ class Processor:
         return round.reply(results.finish())
 
     def describe(self) -> Reply:
-        """The names of the variables, and the ids and the values of each."""
+        """The names of the variables, and the ids and the values of each. A deleted one has neither."""
         processor, handle, _ = self.start(Keyless())
         processor.close()
         declared = [self.declarations[name] for name in handle._variables]
         schemas = [pa.schema(arrow_type(shape.schema)) for one in declared for shape in (one.ids, one.values)]
-        return {"variables": list(handle._variables)}, [schema.empty_table() for schema in schemas]
+        deleted = sorted(handle._deleted - handle._variables.keys())
+        schemas += [pa.schema([])] * 2 * len(deleted)
+        return {"variables": [*handle._variables, *deleted]}, [schema.empty_table() for schema in schemas]
 
 
 class Keyless:

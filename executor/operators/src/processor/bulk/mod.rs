@@ -51,7 +51,7 @@ pub struct Variable {
     pub name: String,
     /// What tells a key's rows apart. Without any, a key has one row.
     pub ids: Fields,
-    /// What is stored.
+    /// What is stored. Without any, it says that an earlier version's variable of this name is to be dropped.
     pub values: Fields,
 }
 

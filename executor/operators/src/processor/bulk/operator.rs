@@ -121,7 +121,8 @@ fn table(site: &Site, Variable { name, ids, values }: &Variable) -> Result<Table
         fields.iter().fold(layout, |layout: Layout, field| layout.with(field.name(), field.data_type().clone()))
     };
     let layout = add(add(key_layout(site), ids).with("_expiry", DataType::Int64), values);
-    let spec = site.table(&escaped.collect::<String>(), layout.finish());
+    let part = format!("{}{}", if values.is_empty() { "deleted-" } else { "" }, escaped.collect::<String>());
+    let spec = site.table(&part, layout.finish());
     Ok(spec.with_id(ids.len()).expiring_by(Some(site.keys + ids.len())))
 }
 
