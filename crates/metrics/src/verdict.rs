@@ -143,7 +143,7 @@ impl QueryView {
                 "A row from the future moved the watermark to {watermark}, so every row of `{source}` is late."
             );
             Verdict::new(Cause::Poisoned, sentence).cure(
-                "Stop the query, move the watermark back with `rillway repair`, and set `max_future = '1 hour'` on the source.",
+                "Stop the query, move the watermark back with `rillway repair --watermark`, and set `max_future = '1 hour'` on the source.",
             )
         } else {
             let sentence =
