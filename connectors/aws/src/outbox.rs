@@ -6,6 +6,7 @@ use arrow::array::RecordBatch;
 use rillway_connector::{Error, Result};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 use tokio::task::JoinHandle;
+use tracing::Instrument;
 
 use crate::Target;
 use crate::sink::{WINDOW_BYTES, weight};
@@ -27,7 +28,7 @@ impl Outbox {
     pub(crate) fn new(target: Arc<dyn Target>) -> Self {
         let (entries, queue) = mpsc::unbounded_channel();
         let failure = Arc::new(OnceLock::new());
-        let sender = tokio::spawn(send_all(target, queue, Arc::clone(&failure)));
+        let sender = tokio::spawn(send_all(target, queue, Arc::clone(&failure)).in_current_span());
         Self { entries, room: Arc::new(Semaphore::new(WINDOW_BYTES)), failure, sender }
     }
 

@@ -8,6 +8,7 @@ use rillway_connector::{Epoch, EventTime};
 use rillway_state::{Archive, Delta, Manifest, TableSpec};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
+use tracing::Instrument;
 
 use crate::history::{Save, SavedTable};
 use crate::{Error, Every, Result, SavedState, TableChanges};
@@ -159,7 +160,7 @@ impl Saver {
     pub(crate) fn start_if_due(&mut self) {
         if self.due_at().is_some_and(|due| due <= Instant::now()) {
             let write = self.write();
-            self.writing.spawn(write);
+            self.writing.spawn(write.in_current_span());
         }
     }
 

@@ -18,6 +18,7 @@ use rillway_connector::{
 };
 use serde::{Deserialize, Serialize};
 use tokio::task::JoinHandle;
+use tracing::Instrument;
 
 use super::Output;
 use super::ledger::{self, Note};
@@ -75,7 +76,7 @@ impl Transactions {
         }
         scratch.put(OWNER, Owner { generation: *generation }.to_json().to_string().into()).await?;
         ledger::prepare(&self.output).await?;
-        *self.opening.lock() = Some(tokio::spawn(Arc::clone(self).first_session()));
+        *self.opening.lock() = Some(tokio::spawn(Arc::clone(self).first_session().in_current_span()));
         Ok(())
     }
 

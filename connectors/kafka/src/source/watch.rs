@@ -7,6 +7,7 @@ use rdkafka::Offset;
 use rillway_connector::Result;
 use tokio::sync::Notify;
 use tokio::task::JoinHandle;
+use tracing::Instrument;
 
 use super::input::Input;
 use crate::client::{Attempt, PartitionId, Topics, persist};
@@ -37,7 +38,7 @@ impl Watch {
     pub(super) fn start(input: Arc<Input>, news: Arc<Notify>) -> Self {
         let latest = Arc::new(Mutex::new(None));
         let shared = Arc::clone(&latest);
-        let task = tokio::spawn(async move {
+        let work = async move {
             let mut is_sound = true;
             while is_sound {
                 tokio::time::sleep(input.discovery_interval).await;
@@ -46,7 +47,8 @@ impl Watch {
                 *shared.lock() = Some(sighting);
                 news.notify_one();
             }
-        });
+        };
+        let task = tokio::spawn(work.in_current_span());
         Self { latest, task }
     }
 

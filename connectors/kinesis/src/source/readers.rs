@@ -9,6 +9,7 @@ use rillway_connector::{Error, Result};
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout};
+use tracing::Instrument;
 
 use super::Settings;
 use super::feed::Feed;
@@ -108,14 +109,15 @@ impl Readers {
     pub(super) fn watch(&mut self, created: Millis) {
         let (stream, relist) = (Arc::clone(&self.settings.stream), Arc::clone(&self.relist));
         let (sender, room) = (self.sender.clone(), Arc::clone(&self.room));
-        self.tasks.spawn(async move {
+        let work = async move {
             loop {
                 let _ = timeout(LIST_EVERY, relist.notified()).await;
                 // Listings must not pile up while nothing is taken.
                 drop(room.acquire().await);
                 let _ = sender.send(stream.shards_again(created).await.map_or_else(Event::Failed, Event::Listed));
             }
-        });
+        };
+        self.tasks.spawn(work.in_current_span());
     }
 
     pub(super) fn list_soon(&self) {
@@ -135,11 +137,12 @@ impl Readers {
         let (settings, sender) = (Arc::clone(&self.settings), self.sender.clone());
         let (room, cut) = (Arc::clone(&self.room), self.cut);
         let rest = if cut.is_some() || self.consumer.is_some() { Duration::ZERO } else { settings.poll_interval };
-        self.tasks.spawn(async move {
+        let work = async move {
             if let Err(error) = follow(settings, feed, at, cut, rest, room, &sender).await {
                 let _ = sender.send(Event::Failed(error));
             }
-        });
+        };
+        self.tasks.spawn(work.in_current_span());
     }
 
     /// Queues a delivery, and tells whether it changes what a range or the status would hold.

@@ -7,6 +7,7 @@ use futures::{StreamExt, stream};
 use rillway_connector::{Error, Result};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 use tokio::task::JoinHandle;
+use tracing::Instrument;
 
 use super::run::Transactions;
 use crate::fault::persist;
@@ -30,7 +31,7 @@ pub(super) struct Forwarder {
 impl Forwarder {
     pub(super) fn start(transactions: Arc<Transactions>) -> Self {
         let ((messages, receiver), failure) = (mpsc::unbounded_channel(), Arc::new(OnceLock::new()));
-        let task = tokio::spawn(write(transactions, receiver, Arc::clone(&failure)));
+        let task = tokio::spawn(write(transactions, receiver, Arc::clone(&failure)).in_current_span());
         Self { messages, room: Arc::new(Semaphore::new(MAX_BYTES)), failure, task }
     }
 

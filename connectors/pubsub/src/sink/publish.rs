@@ -12,6 +12,7 @@ use rillway_connector::{Error, Result};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
+use tracing::Instrument;
 
 use crate::fault::Fault;
 use crate::resource::Connection;
@@ -44,7 +45,7 @@ impl Publishing {
         let ((orders, mut due), failure) = (mpsc::unbounded_channel(), Arc::new(OnceLock::new()));
         let (mut rounds, mut task) = (Rounds { client: connection.publisher().await?, connection }, JoinSet::new());
         let noted = Arc::clone(&failure);
-        task.spawn(async move {
+        let work = async move {
             // Orders are dropped only after the failure is noted, as those who wait for them then look for it.
             let mut taken = Vec::new();
             while due.recv_many(&mut taken, usize::MAX).await > 0 {
@@ -53,7 +54,8 @@ impl Publishing {
                     return;
                 }
             }
-        });
+        };
+        task.spawn(work.in_current_span());
         Ok(Self { orders, room: Arc::new(Semaphore::new(QUEUED_BYTES)), failure, _task: task })
     }
 

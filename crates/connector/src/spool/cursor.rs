@@ -8,6 +8,7 @@ use futures::FutureExt;
 use futures::future::join;
 use serde_json::json;
 use tokio::task::JoinSet;
+use tracing::Instrument;
 
 use super::feed::Inbox;
 use super::files::Name;
@@ -39,11 +40,12 @@ impl SpoolCursor {
     fn start(&mut self) {
         let Some(inbox) = self.idle_inbox.take() else { return };
         let run = Arc::clone(&self.run);
-        self.task.spawn(async move {
+        let work = async move {
             if AssertUnwindSafe(tend(&run, inbox)).catch_unwind().await.is_err() {
                 run.fail(Error::Failed(format!("receiving from {} ended in a panic", run.files.input)));
             }
-        });
+        };
+        self.task.spawn(work.in_current_span());
     }
 
     async fn recovered(&mut self) -> Result<()> {

@@ -12,6 +12,7 @@ use rillway_planner::operation as plan;
 use rillway_state::TableSpec;
 use rillway_time::duration_micros;
 use tokio::runtime::Handle;
+use tracing::Instrument;
 
 use super::JoinTable;
 use crate::chunk::{batch, concat, keep, rows_of, take};
@@ -191,10 +192,11 @@ impl Operator for LookupJoin {
         let runtime = Handle::try_current().map_err(|_| Error::Failed("a lookup needs a Tokio runtime".to_owned()))?;
         let (sender, mut receiver) = tokio::sync::mpsc::unbounded_channel();
         let (table, asked) = (self.plan.table.clone(), wanted.clone());
-        let calls = runtime.spawn(async move {
+        let work = async move {
             let mut answers = std::pin::pin!(fetch(&table, &asked));
             while answers.next().await.is_some_and(|answer| sender.send(answer).is_ok()) {}
-        });
+        };
+        let calls = runtime.spawn(work.in_current_span());
         while let Some(answer) = receiver.blocking_recv() {
             let (range, answer) = answer?;
             self.remember(&wanted.slice(range.start, range.len()), &answer, now)?;
