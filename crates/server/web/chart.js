@@ -95,7 +95,7 @@ export function chart({ title, format, lines, isStacked }, points, width) {
   const props = { width, height: HEIGHT, tabindex: 0, role: "img", "aria-label": title, ...handlers };
   const caption = h("figcaption", {}, h("h3", {}, title), h("div.legend", {}, legend));
   const drawing = h("svg", props, h("g", {}, grid), shapes, h("g", {}, times), rule);
-  return h("figure.chart", { class: isStacked && "stacked" }, caption, drawing);
+  return h("figure.chart", { class: isStacked && "stacked", style: { width: `${width}px` } }, caption, drawing);
 }
 
 /**

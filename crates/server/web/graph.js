@@ -8,7 +8,7 @@ import { needsAttention, tone } from "./parts.js";
 
 /** @import {GraphNode, Verdict, View} from "./types.js" */
 
-const [HEIGHT, LANE, MARGIN, GAP] = [84, 100, 16, 62];
+const [HEIGHT, LOW, LANE, MARGIN, GAP] = [84, 64, 100, 16, 62];
 const [NARROWEST, WIDEST] = [116, 220];
 
 /**
@@ -31,8 +31,8 @@ function wording({ id, kind, label, name }, view) {
   const joined = /^(\S+ join),? (.*)$/s.exec(label);
   const [head, text] = joined ? [joined[1], joined[2]] : [verb, rest.join(" ")];
   if (kind === "operator") return [head, text, stateRows ? `${short(stateRows)} · ${bytes(stateBytes)}` : "no state"];
-  const passes = rowsOut.total < rowsIn.total && `${short((100 * rowsOut.total) / rowsIn.total)}% pass`;
-  return [head, text, passes || ""];
+  const loses = rowsOut.total < rowsIn.total;
+  return [head, text, loses ? `${short((100 * rowsOut.total) / rowsIn.total)}% pass` : ""];
 }
 
 /**
@@ -57,14 +57,15 @@ export function graph(view, verdict) {
     const d = `M${x1},${y1} ${isLong ? `${bend(x1, y1, y)} H${x2 - gap} ${bend(x2 - gap, y, y2)}` : bend(x1, y1, y2)}`;
     const size = Math.log10(1 + flow);
     const pace = flow > 0 && (size < 2 ? "slow" : size < 4 ? "brisk" : "fast");
-    const at = {
-      left: `${(x1 + x2) / 2}px`,
-      top: `${(isLong ? y : (y1 + y2) / 2) - (y1 === y2 || isLong ? 18 : 0)}px`,
-    };
+    // On a bend the label stands on the outer side of the end that no other edge shares.
+    const forks = edges.some((edge) => edge.from === from && edge.to !== to);
+    const [own, other] = forks ? [y2, y1] : [y1, y2];
+    const top = isLong ? y - 18 : own + (own > other ? 18 : -18);
+    const at = { left: `${(x1 + x2) / 2}px`, top: `${top}px` };
     const bed = h("path.bed", { d, "stroke-width": 2 + Math.round(size * 2) });
     return {
       line: h("g.edge", { class: pace }, bed, h("path.flow", { d })),
-      label: h("span.edge-rate", { class: pace, style: at, "data-from": from, "data-to": to }, rate(flow)),
+      label: h("span.edge-rate", { class: pace, style: at }, rate(flow)),
     };
   });
 
@@ -73,13 +74,14 @@ export function graph(view, verdict) {
     const [[head, text, figure], isChosen] = [wording(node, view), chosen === String(node.id)];
     const holds = node.kind === "source" && view.sources.some((it) => it.name === node.name && it.holdsWatermark);
     const { lateRows } = view.nodes[node.id];
-    const top = middle(spots[node.id].lane) - HEIGHT / 2;
+    const height = node.kind === "step" && !figure ? LOW : HEIGHT;
+    const top = middle(spots[node.id].lane) - height / 2;
     const props = {
       class: `${node.kind} ${verdict.node === node.id && needsAttention(verdict) ? `blamed ${tone(verdict)}` : ""}`,
       href: link({ query, node: isChosen ? undefined : String(node.id) }),
       title: node.label,
       "aria-current": isChosen && "true",
-      style: { left: `${left(node.id)}px`, top: `${top}px`, width: `${width}px`, height: `${HEIGHT}px` },
+      style: { left: `${left(node.id)}px`, top: `${top}px`, width: `${width}px`, height: `${height}px` },
     };
     const flag = holds ? "holds watermark" : lateRows.total > 0 && `${short(lateRows.total)} late`;
     const lines = [h("span.head", {}, head), h("span.text", {}, text), h("span.figure", {}, figure)];

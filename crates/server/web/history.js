@@ -16,14 +16,8 @@ const phases =
 
 /** @type {import("./chart.js").Chart[]} */
 const CHARTS = [
-  {
-    title: "Rows",
-    format: rate,
-    lines: [
-      { name: "in", color: "teal", read: (point) => point.rowsIn },
-      { name: "out", color: "violet", read: (point) => point.rowsOut },
-    ],
-  },
+  { title: "Input", format: rate, lines: [{ name: "rows", color: "teal", read: (point) => point.rowsIn }] },
+  { title: "Output", format: rate, lines: [{ name: "rows", color: "good", read: (point) => point.rowsOut }] },
   {
     title: "Epoch",
     format: duration,
@@ -49,12 +43,13 @@ const CHARTS = [
 
 /** @param {Point[]} points */
 export function charts(points) {
-  const across = Math.max(1, Math.min(3, Math.floor(app.width / 360)));
   const spans = choice("How far back", ["5m", "1h", "24h"], app.span, (span) => {
     app.span = span;
     app.refresh();
   });
   if (points.length === 0) return panel("Over time", spans, empty("Too little time has passed for this chart."));
-  const all = CHARTS.map((one) => chart(one, points, Math.floor((app.width - 2) / across)));
-  return panel("Over time", spans, h("div.charts", { style: { gridTemplateColumns: `repeat(${across}, 1fr)` } }, all));
+  const rows = app.width > 1080 ? [3, 4] : app.width > 720 ? [2, 2, 3] : CHARTS.map(() => 1);
+  const widths = rows.flatMap((across) => Array(across).fill(Math.floor((app.width - 2) / across)));
+  const all = CHARTS.map((one, at) => chart(one, points, widths[at]));
+  return panel("Over time", spans, h("div.charts", {}, all));
 }

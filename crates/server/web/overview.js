@@ -57,7 +57,7 @@ export function overview() {
   const list = table(queries, [
     ["Status", ({ verdict }) => badge(verdict)],
     ["Query", named, "wide"],
-    ["Last minute", (query) => spark(query.spark)],
+    ["Recent input", (query) => spark(query.spark)],
     ["In", ({ figures }) => (figures ? rate(figures.rowsIn.rate) : NONE), "number"],
     ["Out", ({ figures }) => (figures ? rate(figures.rowsOut.rate) : NONE), "number"],
     ["Watermark lag", ({ figures }) => duration(figures?.watermarkLag), "number"],
