@@ -25,6 +25,7 @@ from confluent_kafka.schema_registry import SchemaRegistryClient
 from confluent_kafka.schema_registry.avro import AvroDeserializer, AvroSerializer
 from confluent_kafka.serialization import MessageField, SerializationContext
 from harness import PATIENCE, Job, executors, kill_repeatedly, main, wait_until
+from rollbacks import command
 from services import NOWHERE, kafka
 
 ROWS = 100_000
@@ -263,6 +264,45 @@ def a_bounded_read_ends_at_a_marker_and_tells_its_group(binary: Path, broker: Br
             job.wait_until(partial(has_no_lag, executor), "no lag")
 
 
+def a_repair_moves_past_lost_offsets_and_a_recreated_topic_and_keeps_the_state(binary: Path, broker: Broker) -> None:
+    topic, admin = broker.topic(), AdminClient(broker.config())
+    counting = f"""
+        CREATE SOURCE input (id BIGINT) {options(broker.address, topic)};
+        CREATE SINK output WITH (connector = 'console', format = 'json', output_mode = 'complete');
+        INSERT INTO output SELECT count(*) AS n FROM input;"""
+    with Job(binary, counting) as job:
+
+        def count_after(*flags: str) -> int:
+            command(job, "repair", "checkpoint", *flags)
+            return int(json.loads(job.run().splitlines()[-1])["n"])
+
+        broker.fill(topic, range(400))
+        job.run()
+        broker.fill(topic, range(400, 500))
+        for deleted in admin.delete_records([TopicPartition(topic, 0, 450)]).values():
+            deleted.result()
+        said = job.run_failing()
+        assert "the offsets 400 to 449" in said and "rillway repair CHECKPOINT" in said, said
+        assert count_after("--job", "job.sql", "--source", "input", "--skip-lost") == 450
+        assert count_after("--offsets", json.dumps({topic: {"0": 490}})) == 460
+        assert count_after("--offsets", "earliest") == 510
+        assert count_after("--timestamp", "2020-01-01") == 560
+        assert "ends at 500" in command(
+            job, "repair", "checkpoint", "--offsets", f'{{"{topic}": {{"0": 501}}}}', status=2
+        )
+
+        admin.delete_topics([topic])[topic].result()
+        wait_until(lambda: admin.create_topics([NewTopic(topic, 1)])[topic].exception() is None, "the topic anew")
+        broker.fill(topic, range(800))
+        assert "was created anew" in job.run_failing()
+        assert count_after("--skip-lost") == 1360
+        broker.fill(topic, range(7))
+        command(job, "repair", "checkpoint", "--offsets", "latest")
+        broker.fill(topic, range(1))
+        assert json.loads(job.run()) == {"n": 1361}
+        assert command(job, "log", "checkpoint").count("moved the source `input`") == 6
+
+
 def a_changelog_keeps_a_topic_as_its_table(binary: Path, broker: Broker) -> None:
     visits, names, sink = broker.topic(), broker.topic(), broker.topic()
     broker.send(names, [(None, b"1,one"), (None, b"2,two")])
@@ -389,6 +429,7 @@ if __name__ == "__main__":
         Broker,
         [
             a_bounded_read_ends_at_a_marker_and_tells_its_group,
+            a_repair_moves_past_lost_offsets_and_a_recreated_topic_and_keeps_the_state,
             a_changelog_keeps_a_topic_as_its_table,
             confluents_avro_serializers_agree_both_ways,
             tls_sasl_and_iam_sign_in,
