@@ -37,8 +37,8 @@ impl Server {
             }
         }
         let session = SESSION.as_ref().map_err(Clone::clone)?;
-        let is_enough = !named.is_empty() && !(text.contains("show") && text.contains("tables"));
-        let answer = if is_enough { session.ask(&named, sql, Some(SELECT_MEMORY)).await.ok() } else { None };
+        let needs_all = named.is_empty() || (text.contains("show") && text.contains("tables"));
+        let answer = if needs_all { None } else { session.ask(&named, sql, Some(SELECT_MEMORY)).await.ok() };
         Ok(streamed(match answer {
             Some(answer) => answer,
             // With all tables, a refusal can suggest the one that was meant.

@@ -8,9 +8,9 @@ use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use hashbrown::HashSet;
 use rillway_connector::Epoch;
-use rillway_driver::StateRead;
+use rillway_driver::{StateAt, StateRead, StateTable, StoredTable};
 use rillway_state::codec::RowCodec;
-use rillway_state::{Change, Manifest, Segment};
+use rillway_state::{Change, Manifest, Segment, TableSpec};
 use rillway_storage::Folder;
 use xxhash_rust::xxh3::xxh3_128_with_seed;
 
@@ -48,7 +48,7 @@ impl FileScan {
             let (is_last, state) = (attempts.next() == Some(ATTEMPTS), state_at(folder, epoch).await?);
             let mut scans = Vec::new();
             for (view, read) in reads {
-                let files = match state.as_ref().and_then(|state| state.tables.get(&read.table)) {
+                let files = match state.as_ref().map(|state| stored_table(state, view)).transpose()? {
                     None => Vec::new(),
                     Some(table) => match read_early(&table.folder, &table.files).await {
                         Ok(files) => files,
@@ -81,6 +81,16 @@ impl FileScan {
         };
         stream::iter(0..passes).flat_map(pass).boxed()
     }
+}
+
+/// The table that `view` shows, unless a restart with changed code has since given it other columns.
+fn stored_table<'a>(state: &'a StateAt, view: &View) -> Result<&'a StoredTable> {
+    let names = |spec: &TableSpec| Vec::from_iter(spec.schema.fields().iter().map(|field| field.name().clone()));
+    let fits = |table: &&StoredTable| {
+        StateTable::from_record(&view.spec.name, &table.recorded).is_ok_and(|it| names(&it.spec) == names(&view.spec))
+    };
+    let changed = || Error::failed("the query has been changed, and its state with it. List its tables again");
+    state.tables.get(&view.spec.name).filter(fits).ok_or_else(changed)
 }
 
 async fn read_early(folder: &Folder, manifest: &Manifest) -> rillway_storage::Result<Vec<File>> {

@@ -211,7 +211,6 @@ async fn keys_are_looked_up_in_the_stores_and_large_scans_read_the_files() {
     const KEYS: i64 = 260_000;
     let query = "SELECT CAST(v AS INT) AS id, concat('k', k) AS name, sum(v) AS total FROM events GROUP BY 1, 2";
     let mut setup = Setup::new(query, "output_mode = 'update'", Executor::MicroBatch);
-    // The files stay behind, so only the stores have the rows.
     setup.settings.push(("checkpoint.state_every", "1 hour"));
     let job = setup.start().await;
     job.feed(0..KEYS).await;
@@ -228,11 +227,20 @@ async fn keys_are_looked_up_in_the_stores_and_large_scans_read_the_files() {
         }
         assert_eq!(job.live("SELECT id FROM out_aggregate LIMIT 3").await.len(), 3);
     };
+    let all = "SELECT count(*), max(total) - (SELECT max(total) FROM out) FROM out_aggregate";
+    assert_eq!(job.live(all).await, [format!("{KEYS} 0")]);
+    let files = job.checkpoint.as_ref().unwrap().child("out").child("state");
+    let mut removed = Vec::new();
+    for file in files.list().await.unwrap() {
+        removed.push((files.get(&file.name).await.unwrap(), files.delete(&file.name).await.unwrap(), file.name));
+    }
     check().await;
-    assert_eq!(job.live("SELECT count(*) FROM out_aggregate").await, ["0"]);
+    assert!(job.ask(&job.handle.tables(), all).await.is_err());
+    for (contents, (), name) in removed {
+        files.put(&name, contents).await.unwrap();
+    }
     job.handle.stop().await.unwrap();
     check().await;
-    assert_eq!(job.live("SELECT count(*), max(total) FROM out_aggregate").await, [format!("{KEYS} {}", KEYS - 1)]);
 }
 
 #[tokio::test]

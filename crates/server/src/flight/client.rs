@@ -46,9 +46,12 @@ impl Client {
         let mut endpoint = endpoint.map_err(|_| wrong())?.connect_timeout(CONNECT_TIME);
         let unreachable = |error: tonic::transport::Error| {
             let cause = std::iter::successors(error.source(), |cause| (*cause).source()).last().unwrap_or(&error);
-            Error::Failed(format!(
-                "cannot connect to {url}: {cause}. Check that `rillway serve` has its Flight port there"
-            ))
+            let cure = if cause.to_string().contains("certificate") {
+                "Name the authority that signed the server's certificate, as with --tls-ca"
+            } else {
+                "Check that `rillway serve` has its Flight port there"
+            };
+            Error::Failed(format!("cannot connect to {url}: {cause}. {cure}"))
         };
         if is_tls {
             endpoint = endpoint.tls_config(trust(options.authorities)).map_err(unreachable)?;
