@@ -124,9 +124,14 @@ def rows_survive_kills_and_outages_on_s3(binary: Path, server: moto.Service) -> 
 
 def a_trickle_to_s3_has_bounded_requests_and_files(binary: Path, server: moto.Service) -> None:
     # The bounds are for each second, and are those of docs/connectors/file.md. A start and a stop cost a few more.
-    for rolling, requests, files in [("", 10, 1), (", roll_interval = '1 hour'", 6, 0)]:
+    for rolling, retain, requests, files in [
+        ("", 100, 13, 1),
+        ("", 0, 10, 1),
+        (", roll_interval = '1 hour'", 100, 6, 0),
+    ]:
         s3 = Prefix(server)
         sql = f"""
+            SET checkpoint.retain = {retain};
             CREATE SOURCE ticks WITH (connector = 'rate', rows_per_second = 10, rows = 70);
             CREATE SINK result WITH (connector = 'file', path = '{s3.url}/out', format = 'avro'{rolling});
             INSERT INTO result SELECT value AS id, concat('t', value % 7) AS tag FROM ticks;"""
