@@ -97,6 +97,15 @@ pub(crate) fn pack(parcels: &[Parcel], tasks: usize) -> Result<RecordBatch> {
     RecordBatch::try_new(SCHEMA.clone(), columns).map_err(garbled)
 }
 
+/// One parcel's body, left where the shuffle put it.
+struct Body(LargeBinaryArray);
+
+impl AsRef<[u8]> for Body {
+    fn as_ref(&self) -> &[u8] {
+        self.0.value(0)
+    }
+}
+
 pub(crate) fn unpack(batches: &[RecordBatch]) -> Result<Vec<Parcel>> {
     let mut parcels = Vec::new();
     for batch in batches {
@@ -105,12 +114,11 @@ pub(crate) fn unpack(batches: &[RecordBatch]) -> Result<Vec<Parcel>> {
         }
         let (to, labels) = (batch.column(1).as_primitive::<UInt32Type>(), batch.column(2).as_string::<i32>());
         let bodies = batch.column(3).as_binary::<i64>();
-        let (offsets, bytes) = (bodies.offsets(), Bytes::from(bodies.values().clone()));
         for row in 0..batch.num_rows() {
             parcels.push(Parcel {
                 to: to.value(row) as usize,
                 label: serde_json::from_str(labels.value(row)).map_err(garbled)?,
-                body: bytes.slice(offsets[row] as usize..offsets[row + 1] as usize),
+                body: Bytes::from_owner(Body(bodies.slice(row, 1))),
             });
         }
     }

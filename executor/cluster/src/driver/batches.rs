@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use parking_lot::Mutex;
 use rillway_connector::{Epoch, EventTime, OpenSink};
 use rillway_driver::progress::OperatorProgress;
 use rillway_driver::{Attachment, Executor, Outcome, Reading, Result, SavedState, StateTable, TableChanges, Work};
@@ -32,8 +33,8 @@ pub(super) struct Batches {
     stragglers: Stragglers,
     operators: Vec<OperatorProgress>,
     wakes_at: Option<EventTime>,
-    /// The epoch that has run, with the watermark that its tasks worked out.
-    outcome: Option<(Outcome, Option<EventTime>)>,
+    /// The epoch that has run, with the watermark that its tasks worked out. The lock only makes it `Sync`.
+    outcome: Mutex<Option<(Outcome, Option<EventTime>)>>,
 }
 
 impl Batches {
@@ -49,7 +50,7 @@ impl Batches {
             stragglers: Stragglers::default(),
             operators: Vec::new(),
             wakes_at: None,
-            outcome: None,
+            outcome: Mutex::default(),
         }
     }
 
@@ -175,19 +176,19 @@ impl Executor for Batches {
         let watermark = answers.reports.last().and_then(|report| report.watermark);
         let state = self.note_state(work.epoch, &mut answers);
         Writers::default().take_in(answers, &self.link.own_sinks, work.epoch, &mut tally).await?;
-        self.outcome = Some((Outcome { state, ..tally.into_outcome(&self.link.stages) }, watermark));
+        *self.outcome.get_mut() = Some((Outcome { state, ..tally.into_outcome(&self.link.stages) }, watermark));
         Ok(readings)
     }
 
     async fn advance(&mut self, _work: &Work, watermark: EventTime) -> Result<()> {
-        match self.outcome.take_if(|(_, theirs)| theirs.is_some_and(|theirs| theirs != watermark)) {
+        match self.outcome.get_mut().take_if(|(_, theirs)| theirs.is_some_and(|theirs| theirs != watermark)) {
             Some(_) => Err(garbled("the workers came to another watermark")),
             None => Ok(()),
         }
     }
 
     async fn next_outcome(&mut self, _unfinished: usize) -> Result<Option<Outcome>> {
-        Ok(self.outcome.take().map(|(outcome, _)| outcome))
+        Ok(self.outcome.get_mut().take().map(|(outcome, _)| outcome))
     }
 
     async fn close(&mut self) {

@@ -55,6 +55,9 @@ impl Task {
         let (began, from) = (Instant::now(), (self.round.number, self.order.task));
         let stages = self.run.stages(self.duty.partitions)?;
         let own = from.0.checked_sub(1).map_or_else(Vec::new, |round| rounds(&stages).swap_remove(round));
+        if let Some(slow) = &self.round.grant.instead_of {
+            tracing::info!("running a backup of a task that lags on {slow}");
+        }
         let (mut notes, mut rows, mut later) = (Vec::new(), Vec::new(), Vec::new());
         for parcel in got {
             match parcel.label {

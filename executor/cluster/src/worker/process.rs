@@ -10,6 +10,7 @@ use ballista_core::config::TaskSchedulingPolicy;
 use ballista_core::registry::BallistaFunctionRegistry;
 use ballista_executor::executor_process::{ExecutorProcessConfig, start_executor_process};
 use ballista_executor::executor_server::TERMINATING;
+use ballista_executor::health::ExecutorHealth;
 use ballista_executor::metrics::ExecutorMetricCollectionPolicy;
 use rillway_driver::{Error, Result};
 use tokio::net::TcpStream;
@@ -88,13 +89,13 @@ pub async fn work(options: WorkerOptions, loader: Arc<dyn Loader>, stop: impl Fu
                 })),
                 ..tuned()
             };
-            tracing::info!("the worker {} joins {scheduler} with {cores} cores", worker.name);
+            let health = config.health.clone();
             TERMINATING.store(false, Ordering::SeqCst);
             tokio::select! {
                 ended = start_executor_process(Arc::new(config)) => if let Err(cause) = ended {
                     tracing::warn!("cannot work for the scheduler {scheduler}, and will try again: {cause}");
                 },
-                () = keep_house(&worker) => {}
+                () = keep_house(&worker, &health) => {}
             }
             sleep(POLL).await;
         }
@@ -158,9 +159,13 @@ async fn await_scheduler(scheduler: &Address) {
 }
 
 /// Frees what no driver needs, until the executor has had its time to end.
-async fn keep_house(worker: &Worker) {
+async fn keep_house(worker: &Worker, health: &ExecutorHealth) {
+    let mut has_joined = false;
     while !TERMINATING.load(Ordering::SeqCst) {
-        sleep(POLL).await;
+        sleep(if has_joined { POLL } else { POLL / 20 }).await;
+        if health.is_ready() && !std::mem::replace(&mut has_joined, true) {
+            tracing::info!("the worker {} has joined its scheduler", worker.name);
+        }
         worker.forget_idle_runs();
     }
     sleep(FAREWELL).await;

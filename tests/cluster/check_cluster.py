@@ -1,0 +1,303 @@
+#!/usr/bin/env python3
+"""check_cluster.py BINARY [FILTER...]: jobs on a cluster of real processes, while those die, freeze and crawl."""
+
+import json
+import os
+import random
+import signal
+import socket
+import subprocess
+import sys
+import time
+import urllib.request
+from contextlib import closing
+from pathlib import Path
+
+sys.path.append(str(Path(__file__).resolve().parents[1] / "connectors"))
+
+from confluent_kafka import OFFSET_BEGINNING, Consumer, Producer, TopicPartition
+from confluent_kafka.admin import AdminClient
+from confluent_kafka.cimpl import NewTopic
+from harness import Job, Json, main, wait_until
+from local import Cluster
+from orders import COPY, TOTALS, Orders, job_text
+from services import free_port, kafka, moto, postgres, running
+
+LOADS = "from the checkpoint"
+
+
+def on(cluster: Cluster, *flags: str) -> list[str]:
+    return ["--cluster", cluster.url, *flags]
+
+
+def feed(job: Job, orders: Orders, files: int = 4) -> Json:
+    """Adds files, waits until they are published, and gives the last epoch's report."""
+    orders.add(files)
+    job.wait_until(lambda: job.input_rows(all_runs=True) >= orders.sent, "the new rows", every=0.02)
+    return job.progress()[-1]
+
+
+def workers_of(epoch: Json) -> set[str]:
+    return {task["worker"] for task in epoch["tasks"]}
+
+
+def finish(job: Job, *flags: str) -> None:
+    if job.is_running():
+        job.stop()
+    job.run("--drain", *flags)
+
+
+def one_checkpoint_moves_between_a_process_and_a_cluster(binary: Path) -> None:
+    with Cluster(binary) as cluster, Job(binary, job_text(TOTALS)) as job:
+        orders = Orders(job)
+        for flags in [[], on(cluster), ["--partitions", "3"], on(cluster, "--partitions", "7"), []]:
+            orders.add(9)
+            job.run(*flags)
+            assert workers_of(job.progress()[-1]) == ({"w0", "w1"} if "--cluster" in flags else {"local"})
+        finish(job, *on(cluster))
+        orders.assert_totals()
+
+
+def state_stays_warm_and_follows_workers_as_they_come_and_go(binary: Path) -> None:
+    port = free_port()
+    with Cluster(binary) as cluster, Job(binary, job_text(TOTALS), on(cluster, "--partitions", "6")) as job:
+        orders = Orders(job)
+        job.start("--listen", f"127.0.0.1:{port}")
+        for _ in range(12):
+            feed(job, orders)
+        # On a loaded machine a backup may move a partition, and says so.
+        logs = [cluster.log(name) for name in ("w0", "w1")]
+        assert not any(LOADS in log for log in logs) or any("a backup" in log for log in [job.stderr(), *logs]), logs
+        assert [log.count("reading the static table") for log in logs] == [1, 1]
+
+        cluster.start_worker("w2")
+        job.wait_until(lambda: feed(job, orders) and LOADS in cluster.log("w2"), "state on the new worker")
+        for page in ["metrics", "api/overview"]:
+            with urllib.request.urlopen(f"http://127.0.0.1:{port}/{page}") as answer:
+                assert '"w2"' in answer.read().decode(), page
+        with urllib.request.urlopen(f"http://127.0.0.1:{port}/api/queries/result/logs") as answer:
+            assert LOADS in answer.read().decode()
+
+        cluster.signal("w0", signal.SIGTERM)
+        assert cluster.processes["w0"].wait() == 0
+        assert "w0" not in workers_of(feed(job, orders))
+        cluster.kill("w1")
+        assert workers_of(feed(job, orders)) == {"w2"}
+        finish(job)
+        orders.assert_totals()
+
+
+def random_faults_with_the_checkpoint_on_s3_change_no_row(binary: Path) -> None:
+    chance = random.Random(f"cluster {os.environ.get('RILLWAY_TEST_SEED', '')}")
+    faults = ["worker", "scheduler", "driver", "freeze"] * int(os.environ.get("RILLWAY_TEST_ROUNDS", "3"))
+    chance.shuffle(faults)
+    with (
+        running(moto.Service) as s3,
+        Cluster(binary, 3, env={"AWS_ENDPOINT": s3.endpoint}, timeout=3) as cluster,
+        Job(binary, job_text(TOTALS), on(cluster, "--checkpoint", f"s3://{moto.BUCKET}/ck"), cluster.env) as job,
+    ):
+        orders = Orders(job)
+        job.start()
+
+        def publishes() -> None:
+            before = len(job.progress())
+            orders.add(4)
+            job.wait_until(lambda: len(job.progress()) > before, "an epoch", every=0.02)
+
+        for fault in faults:
+            publishes()
+            orders.add(12)
+            time.sleep(chance.random() * 0.4)
+            worker = f"w{chance.randrange(3)}"
+            if fault == "worker":
+                cluster.kill(worker)
+                publishes()
+                cluster.start_worker(worker)
+            elif fault == "scheduler":
+                cluster.kill("scheduler")
+                time.sleep(chance.choice([0, 1, 6]))
+                cluster.start_scheduler()
+            elif fault == "driver":
+                assert job.kill(), job.stderr()
+                job.start()
+            else:
+                # It wakes once others have done its work, in the middle of what it was doing.
+                cluster.signal(worker, signal.SIGSTOP)
+                done = job.input_rows()
+                job.wait_until(lambda done=done: orders.add() or job.input_rows() > done + 3000, "other workers")  # type: ignore[misc]
+                cluster.signal(worker, signal.SIGCONT)
+        publishes()
+        finish(job)
+        orders.assert_totals()
+
+
+def tasks_that_run_twice_with_random_keys_lose_no_row(binary: Path) -> None:
+    inner = "SELECT int(rand() * 50) AS bucket, window(ts, '1 minute') AS w, count(*) AS n FROM orders GROUP BY 1, 2"
+    query = f"SELECT bucket % 5 AS kind, sum(n) AS n FROM ({inner}) GROUP BY bucket % 5, w"
+    with Cluster(binary, 3, timeout=3) as cluster, Job(binary, job_text(query), on(cluster)) as job:
+        orders = Orders(job, rows=2000, repeats=False)
+        job.start()
+        for number in range(6):
+            feed(job, orders)
+            orders.add(12)
+            time.sleep(0.04 * number)
+            cluster.kill(f"w{number % 3}")
+            cluster.start_worker(f"w{number % 3}")
+        finish(job)
+        assert sum(row["n"] for row in orders.output()) == orders.sent
+
+
+def a_backup_takes_over_from_a_slow_worker(binary: Path) -> None:
+    with Cluster(binary, 3, timeout=600) as cluster, Job(binary, job_text(TOTALS), on(cluster)) as job:
+        orders = Orders(job, rows=3000)
+        job.start()
+        job.wait_until(lambda: "w1" in workers_of(feed(job, orders)), "a task on w1")
+        with cluster.slowed("w1", 100):
+            job.wait_until(lambda: feed(job, orders) and "the worker w1 is slow" in job.stderr(), "a backup")
+            assert "w1" not in workers_of(feed(job, orders))
+        finish(job)
+        orders.assert_totals()
+
+
+def continuous_tasks_are_launched_again_and_lose_no_row(binary: Path) -> None:
+    flags = ["--executor", "continuous", "--trigger", "2 seconds"]
+    with Cluster(binary, timeout=3) as cluster, Job(binary, job_text(COPY), on(cluster)) as job:
+        orders = Orders(job, repeats=False)
+        job.start(*flags)
+        for fault in ["kill", "freeze", "scheduler"]:
+            (worker,) = workers_of(feed(job, orders, 1))
+            # These rows are read in a step of an epoch that is still open.
+            orders.add(2)
+            time.sleep(0.5)
+            if fault == "freeze":
+                cluster.signal(worker, signal.SIGSTOP)
+                assert worker not in workers_of(feed(job, orders, 1))
+                cluster.signal(worker, signal.SIGCONT)
+            elif fault == "kill":
+                cluster.kill(worker)
+                cluster.start_worker(worker)
+            else:
+                cluster.kill("scheduler")
+                cluster.start_scheduler()
+        feed(job, orders, 1)
+        job.stop()
+        orders.assert_copy()
+
+        job.write(job_text(TOTALS))
+        said = job.run_failing(*flags, "--checkpoint", "other")
+        assert job.wait() == 2 and "micro-batch" in said, said
+
+
+def rows_for_the_console_and_from_a_socket_pass_through_the_driver(binary: Path) -> None:
+    with Cluster(binary) as cluster, socket.create_server(("127.0.0.1", 0)) as server:
+        source = f"connector = 'socket', host = '127.0.0.1', port = {server.getsockname()[1]}"
+        for executor, delivery in [("microbatch", "at_commit"), ("continuous", "at_once")]:
+            sink = f"connector = 'console', format = 'json', delivery = '{delivery}'"
+            sql = f"CREATE SOURCE s WITH ({source}); CREATE SINK r WITH ({sink}); INSERT INTO r SELECT * FROM s"
+            with Job(binary, sql, on(cluster)) as job:
+                job.start(executor=executor)
+                server.settimeout(300)
+                with server.accept()[0] as connection:
+                    connection.sendall(b"".join(b"%d\n" % number for number in range(1000)))
+                assert job.wait() == 0, job.stderr()
+                assert [json.loads(line)["value"] for line in job.stdout().splitlines()] == [*map(str, range(1000))]
+
+
+def workers_write_postgres_with_their_own_password(binary: Path) -> None:
+    with running(postgres.Service) as server, Cluster(binary, env={"URL": server.url()}) as cluster:
+        sink = "connector = 'postgres', url = '${URL}', table = 'totals', create_table = true"
+        with Job(binary, job_text(TOTALS, sink), on(cluster), cluster.env) as job:
+            orders = Orders(job)
+            job.start()
+            for number in range(4):
+                feed(job, orders, 8)
+                orders.add(8)
+                cluster.kill(f"w{number % 2}")
+                cluster.start_worker(f"w{number % 2}")
+            finish(job)
+            orders.assert_totals([json.loads(row) for row in server.psql("SELECT to_json(totals) FROM totals")])
+
+            with Cluster(binary, 1, env={}) as bare:
+                job.flags = on(bare)
+                said = job.run_failing()
+                assert job.wait() == 2 and "on the worker w0" in said and "URL" in said, said
+
+
+def kafka_to_kafka_is_exactly_once_while_workers_die(binary: Path) -> None:
+    with running(kafka.Service) as broker, Cluster(binary, env={}) as cluster:
+        reach = {"bootstrap.servers": broker.address}
+        admin, producer = AdminClient(reach), Producer(reach)
+        for creation in admin.create_topics([NewTopic("in", 3, 1), NewTopic("out", 1, 1)]).values():
+            creation.result()
+        both = f"connector = 'kafka', bootstrap_servers = '{broker.address}', format = 'json'"
+        sql = f"""CREATE SOURCE s (id BIGINT) WITH ({both}, topic = 'in', starting_offsets = 'earliest');
+                  CREATE SINK r WITH ({both}, topic = 'out'); INSERT INTO r SELECT id FROM s"""
+        sent, found = 0, list[int]()
+        with Job(binary, sql, on(cluster)) as job, closing(Consumer(reach | {"group.id": "check"})) as consumer:
+            consumer.assign([TopicPartition("out", 0, OFFSET_BEGINNING)])
+
+            def send() -> None:
+                nonlocal sent
+                for number in range(sent, sent + 1500):
+                    producer.produce("in", b'{"id":%d}' % number, partition=number % 3)
+                producer.flush()
+                sent += 1500
+
+            def has_all() -> bool:
+                found.extend(json.loads(it.value() or b"")["id"] for it in consumer.consume(5000, 0.1))
+                return len(found) >= sent
+
+            for executor in ["microbatch", "continuous"]:
+                job.start(executor=executor)
+                for worker in ["w0", "w1"]:
+                    send()
+                    job.wait_until(has_all, "the rows")
+                    send()
+                    cluster.kill(worker)
+                    cluster.start_worker(worker)
+                job.wait_until(has_all, "the rows")
+                job.stop()
+            has_all()
+        assert sorted(found) == [*range(sent)], f"{len(found)} rows in place of {sent}"
+
+
+def mistakes_are_named(binary: Path) -> None:
+    with Cluster(binary, 1) as cluster, Job(binary, job_text(COPY)) as job:
+        orders = Orders(job, repeats=False)
+        orders.add(2)
+        command = [str(binary), "run", "job.sql", *on(cluster)]
+        done = subprocess.run(command, cwd=job.folder, capture_output=True, text=True, check=False)
+        assert done.returncode == 2 and "--checkpoint" in done.stderr, done.stderr
+        for url, cure in [("host", "http://host:50050"), (f"127.0.0.1:{free_port()}", "rillway scheduler")]:
+            said = job.run_failing("--cluster", url)
+            assert job.wait() == 2 and cure in said, said
+
+        # A bad record reads as it does in one process, and its epoch is planned anew once it is gone.
+        (job.folder / "in/bad.json").write_text('{"id": "seven"}\n')
+        said = job.run_failing(*on(cluster))
+        assert job.wait() == 1 and "in/bad.json line 1" in said, said
+        (job.folder / "in/bad.json").unlink()
+        job.run(*on(cluster))
+        orders.assert_copy()
+
+        cluster.kill("w0")
+        job.start(*on(cluster))
+        wait_until(lambda: "rillway worker --scheduler" in job.stderr(), "a reminder")
+
+
+if __name__ == "__main__":
+    main(
+        None,
+        [
+            one_checkpoint_moves_between_a_process_and_a_cluster,
+            state_stays_warm_and_follows_workers_as_they_come_and_go,
+            random_faults_with_the_checkpoint_on_s3_change_no_row,
+            tasks_that_run_twice_with_random_keys_lose_no_row,
+            a_backup_takes_over_from_a_slow_worker,
+            continuous_tasks_are_launched_again_and_lose_no_row,
+            rows_for_the_console_and_from_a_socket_pass_through_the_driver,
+            workers_write_postgres_with_their_own_password,
+            kafka_to_kafka_is_exactly_once_while_workers_die,
+            mistakes_are_named,
+        ],
+    )
