@@ -1,6 +1,7 @@
 //! The project's automation. `cargo xtask test` sets up what the checks need, and runs them all.
 
 mod benchmarks;
+mod cluster;
 mod libraries;
 mod new_connector;
 mod page;
@@ -25,6 +26,7 @@ const USAGE: &str = "usage: cargo xtask COMMAND
   test [SUITE...]       run the checks: all, or those whose names start with a SUITE
   latency [FLAG...]     measure latency beside Spark
   kafka-bench [FLAG...] measure Kafka to Kafka beside Spark
+  cluster [FLAG...]     start a scheduler and workers on this machine
   wheel [FLAG...]       build the Python wheel with maturin
   new-connector NAME    start a connector in connectors/NAME";
 
@@ -36,6 +38,7 @@ fn main() -> ExitCode {
         ["test", ref wanted @ ..] => return test(&workspace, wanted),
         ["latency", ref flags @ ..] => benchmarks::latency(&workspace, flags),
         ["kafka-bench", ref flags @ ..] => benchmarks::kafka(&workspace, flags),
+        ["cluster", ref flags @ ..] => cluster::start(&workspace, flags),
         ["wheel", ref flags @ ..] => wheel::build(&workspace, flags),
         ["new-connector", name] => new_connector::start(&workspace, name),
         _ => return usage(&workspace),

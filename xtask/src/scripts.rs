@@ -30,6 +30,12 @@ impl Script {
         }
         let path = "tests/flights/check.py".into();
         scripts.push(Self { name: "flights".to_owned(), path, flags: Vec::new(), feature: String::new() });
+        for (subject, check) in [("conformance", "tests/conformance/run.py"), ("flights", "tests/flights/check.py")] {
+            let (name, path) = (format!("cluster-{subject}"), "tests/cluster/local.py".into());
+            scripts.push(Self { name, path, flags: vec!["--check", check], feature: String::new() });
+        }
+        let path = "tests/cluster/check_cluster.py".into();
+        scripts.push(Self { name: "cluster-faults".to_owned(), path, flags: Vec::new(), feature: "kafka".to_owned() });
         for path in workspace.files(Path::new("tests/connectors"), "py") {
             if let Some(subject) = path.file_stem().and_then(|stem| stem.to_str()?.strip_prefix("check_")) {
                 let feature = subject.split('_').next().unwrap_or_default().to_owned();

@@ -22,7 +22,7 @@ pub(crate) const SUITES: [(&str, Suite); 9] = [
 ];
 
 /// The folders from which scripts elsewhere import.
-const PYTHON_PATH: [&str; 3] = ["tests/connectors", "tests/latency", "tests/server"];
+const PYTHON_PATH: [&str; 4] = ["tests/cluster", "tests/connectors", "tests/latency", "tests/server"];
 
 fn component(workspace: &Workspace, command: &str, name: &str) -> Result<(), Problem> {
     let is_there = || workspace.cargo(&format!("{command} --version")).output().is_ok_and(|it| it.status.success());
