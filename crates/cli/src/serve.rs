@@ -8,6 +8,7 @@ use std::time::Duration;
 use clap::Args;
 use rillway::{Error, Registry, Result};
 use rillway_server::{Access, Port, Server};
+use rillway_spark_connect::PythonConfig;
 use tokio::task::JoinSet;
 
 use crate::connectors::registry;
@@ -24,6 +25,15 @@ pub(crate) struct Serve {
     /// Where to serve Arrow Flight SQL [default: 127.0.0.1:4041]
     #[arg(long, value_name = "ADDR")]
     flight: Option<String>,
+    /// Where to serve Spark Connect for PySpark, such as 15002. Its clients can run any code on this machine
+    #[arg(long, value_name = "ADDR")]
+    spark_connect: Option<String>,
+    /// The interpreter that runs those clients' Python functions [default: $PYSPARK_PYTHON, or that on $PATH]
+    #[arg(long, value_name = "PATH", requires = "spark_connect")]
+    python: Option<PathBuf>,
+    /// How long a Python worker that has nothing to do is kept [default: '1 minute']
+    #[arg(long, value_name = "TIME", requires = "spark_connect", value_parser = duration)]
+    python_idle_timeout: Option<Duration>,
     /// Where to keep the queries and their checkpoints
     #[arg(long, default_value = "rillway-data")]
     dir: PathBuf,
@@ -69,12 +79,21 @@ impl AccessFlags {
     }
 }
 
+fn duration(text: &str) -> Result<Duration, String> {
+    let micros = rillway_time::parse_duration(text).map_err(|error| error.to_string())?;
+    u64::try_from(micros).map(Duration::from_micros).map_err(|_| "it is negative".to_owned())
+}
+
 pub(crate) async fn serve(arguments: Serve) -> Result<()> {
     let mut signals = crate::signals::listen()?;
     let access = arguments.access.read()?;
     // The ports come first, so that a server which is refused has started no query.
     let http = bind(&access, arguments.listen.as_deref(), HTTP_PORT).await?;
     let flight = bind(&access, arguments.flight.as_deref(), FLIGHT_PORT).await?;
+    let spark_connect = match &arguments.spark_connect {
+        Some(address) => Some(access.bind(address).await?),
+        None => None,
+    };
     allow_more_open_files();
     let server = Server::open(&arguments.dir, registry(io::stdout())).await?;
     server.set_stop_timeout(Duration::from_secs(arguments.stop_timeout.into()));
@@ -82,6 +101,11 @@ pub(crate) async fn serve(arguments: Serve) -> Result<()> {
     let mut ports = JoinSet::new();
     ports.spawn(serve_http(server.clone(), http));
     ports.spawn(serve_flight(server.clone(), flight));
+    if let Some(port) = spark_connect {
+        announce("spark-connect", "sc", &port);
+        let python = PythonConfig { interpreter: arguments.python, idle_timeout: arguments.python_idle_timeout };
+        ports.spawn(rillway_spark_connect::serve(server.clone(), port, python));
+    }
     signals.recv().await;
     tokio::select! {
         ended = server.shutdown() => ended,

@@ -1,0 +1,134 @@
+//! Rows that travel between the client and the server, as Arrow streams.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use arrow::array::{RecordBatch, RecordBatchOptions};
+use arrow::compute::{CastOptions, cast_with_options};
+use arrow::datatypes::{DataType, Fields, Schema, SchemaRef};
+use arrow::ipc::reader::StreamReader;
+use arrow::ipc::writer::StreamWriter;
+use parking_lot::Mutex;
+
+use crate::limits::UPLOADED_BYTES;
+use crate::plan::{Error, Result, types};
+use crate::proto::add_artifacts_request::{ArtifactChunk, Payload};
+use crate::proto::add_artifacts_response::ArtifactSummary;
+use crate::status::lacking;
+
+/// What the names of the parts of local data start with.
+const CACHE: &str = "cache/";
+
+/// The parts of large local data, by name.
+#[derive(Default)]
+pub(crate) struct Uploads {
+    parts: HashMap<String, Arc<[u8]>>,
+    bytes: usize,
+}
+
+impl Uploads {
+    pub(crate) fn has(&self, name: &str) -> bool {
+        self.parts.contains_key(name)
+    }
+
+    pub(crate) fn part(&self, hash: &str) -> Result<Arc<[u8]>> {
+        let unknown = || Error::invalid("this DataFrame's rows were sent to another session. Create it again");
+        self.parts.get(&format!("{CACHE}{hash}")).cloned().ok_or_else(unknown)
+    }
+}
+
+/// Puts parts together from the messages of one call.
+#[derive(Default)]
+pub(crate) struct Receiver {
+    name: String,
+    data: Vec<u8>,
+    chunks_left: i64,
+}
+
+impl Receiver {
+    /// Gives the parts that `payload` completes.
+    pub(crate) fn take(&mut self, payload: Option<Payload>, uploads: &Mutex<Uploads>) -> Result<Vec<ArtifactSummary>> {
+        let chunks = match payload.ok_or_else(|| lacking("artifact"))? {
+            Payload::Batch(batch) => batch.artifacts.into_iter().map(|it| (Some((it.name, 1)), it.data)).collect(),
+            Payload::BeginChunk(begin) => vec![(Some((begin.name, begin.num_chunks)), begin.initial_chunk)],
+            Payload::Chunk(chunk) => vec![(None, Some(chunk))],
+        };
+        let mut done = Vec::new();
+        for (start, chunk) in chunks {
+            if let Some((name, chunks_left)) = start {
+                *self = Self { name, data: Vec::new(), chunks_left };
+            }
+            done.extend(self.add(chunk.unwrap_or_default(), &mut uploads.lock())?);
+        }
+        Ok(done)
+    }
+
+    fn add(&mut self, chunk: ArtifactChunk, uploads: &mut Uploads) -> Result<Option<ArtifactSummary>> {
+        if !self.name.starts_with(CACHE) {
+            let name = &self.name;
+            return Err(Error::unsupported(format!(
+                "addArtifact ({name}), as opposed to installing it on the server,"
+            )));
+        }
+        if i64::from(crc32fast::hash(&chunk.data)) != chunk.crc {
+            return Err(Error::invalid("local data was damaged on its way to the server. Create the DataFrame again"));
+        }
+        if uploads.bytes + self.data.len() + chunk.data.len() > UPLOADED_BYTES {
+            let most = UPLOADED_BYTES >> 20;
+            return Err(Error::invalid(format!("a session keeps at most {most} MB of local data. Read it from files")));
+        }
+        self.data.extend(chunk.data);
+        self.chunks_left = self.chunks_left.saturating_sub(1);
+        if self.chunks_left > 0 {
+            return Ok(None);
+        }
+        let Self { name, data, .. } = std::mem::take(self);
+        uploads.bytes += data.len();
+        uploads.bytes -= uploads.parts.insert(name.clone(), data.into()).map_or(0, |earlier| earlier.len());
+        Ok(Some(ArtifactSummary { name, is_crc_successful: true }))
+    }
+}
+
+/// The columns that `text` lists, in DDL or in Spark's JSON. A plain type is the one column `value`.
+pub(crate) fn columns(text: &str, zone: &str) -> Result<Fields> {
+    Ok(match types::parse(text, zone)? {
+        DataType::Struct(fields) => fields,
+        other => vec![arrow::datatypes::Field::new("value", other, true)].into(),
+    })
+}
+
+/// The rows of the Arrow `streams`, in the types of `declared`, or else in Spark's for their own.
+pub(crate) fn decode(streams: &[&[u8]], declared: Option<&str>, zone: &str) -> Result<(SchemaRef, Vec<RecordBatch>)> {
+    let damaged = |error| Error::invalid(format!("the local data cannot be read: {error}"));
+    let readers = streams.iter().map(|&bytes| StreamReader::try_new(bytes, None));
+    let readers = readers.collect::<std::result::Result<Vec<_>, _>>().map_err(damaged)?;
+    let fields = match (declared, readers.first()) {
+        (Some(text), _) => columns(text, zone)?,
+        (None, Some(reader)) => match types::to_arrow(&types::schema_to_proto(&reader.schema()), zone)? {
+            DataType::Struct(fields) => fields,
+            _ => return Err(lacking("list of columns")),
+        },
+        (None, None) => return Err(lacking("local data")),
+    };
+    let schema = Arc::new(Schema::new(fields));
+    let batches = readers.into_iter().flatten().map(|batch| conform(&batch?, &schema));
+    Ok((Arc::clone(&schema), batches.collect::<std::result::Result<_, _>>().map_err(damaged)?))
+}
+
+/// `rows` with the names and types of `schema`, by position.
+pub(crate) fn conform(rows: &RecordBatch, schema: &SchemaRef) -> arrow::error::Result<RecordBatch> {
+    let strict = CastOptions { safe: false, ..CastOptions::default() };
+    let columns = rows.columns().iter().zip(schema.fields());
+    let columns = columns.map(|(column, field)| cast_with_options(column, field.data_type(), &strict));
+    let options = RecordBatchOptions::new().with_row_count(Some(rows.num_rows()));
+    RecordBatch::try_new_with_options(Arc::clone(schema), columns.collect::<arrow::error::Result<_>>()?, &options)
+}
+
+pub(crate) fn encode(rows: &RecordBatch) -> Result<Vec<u8>> {
+    let write = || {
+        let mut writer = StreamWriter::try_new(Vec::new(), rows.schema_ref())?;
+        writer.write(rows)?;
+        writer.into_inner()
+    };
+    Ok(write().map_err(rillway::Error::from)?)
+}
