@@ -49,7 +49,8 @@ pub fn install(builder: SessionStateBuilder, time_zone: &str) -> Result<SessionS
 
     let mut builder = builder.with_spark_features();
     builder.config().get_or_insert_default().options_mut().execution.enable_ansi_mode = true;
-    replace(builder.scalar_functions(), functions.by_name.values().cloned(), |f| (f.name(), f.aliases()));
+    let scalars = functions.by_name.values().cloned().chain(scalar::series::all());
+    replace(builder.scalar_functions(), scalars, |f| (f.name(), f.aliases()));
     replace(builder.aggregate_functions(), aggregate::all(&session), |f| (f.name(), f.aliases()));
     replace(builder.higher_order_functions(), lambda::all(&session), |f| (f.name(), f.aliases()));
 

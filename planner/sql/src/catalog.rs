@@ -11,6 +11,7 @@ use rillway_time::Zone;
 
 use crate::bind::{Binder, Table};
 use crate::error::{Error, Result, refuse};
+use crate::frame::Function;
 use crate::job::{ColumnKind, Insert, Relation, View};
 use crate::limits::{check_merged_depth, check_plan, with_stack};
 use crate::plans::same_name;
@@ -31,6 +32,7 @@ pub struct Catalog {
     state: SessionState,
     time_zone: Arc<str>,
     pub(crate) tables: Vec<(String, Table)>,
+    pub(crate) attached: Vec<(String, Function)>,
 }
 
 impl Catalog {
@@ -48,7 +50,7 @@ impl Catalog {
         let builder = SessionStateBuilder::new().with_config(config).with_default_features();
         let mut builder = rillway_functions::install(builder, time_zone)?.with_optimizer_rules(rewrite::rules());
         builder.scalar_functions().get_or_insert_default().extend(window::functions());
-        Ok(Self { state: builder.build(), time_zone: time_zone.into(), tables: Vec::new() })
+        Ok(Self { state: builder.build(), time_zone: time_zone.into(), tables: Vec::new(), attached: Vec::new() })
     }
 
     /// The session that holds the functions and the settings, and makes physical plans.
@@ -113,6 +115,7 @@ impl Catalog {
             _ => widened(&common, next).ok_or_else(|| {
                 let [a, b] = [&common, next].map(rillway_functions::type_name);
                 Error::new(format!("{a} and {b} have no common type. Cast one to the other"))
+                    .of_class("DATATYPE_MISMATCH.DATA_DIFF_TYPES")
             }),
         })
     }

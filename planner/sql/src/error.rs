@@ -15,11 +15,19 @@ pub struct Error {
     pub place: Option<String>,
     /// The cause, and the cure.
     pub message: String,
+    /// Spark's name for this kind of error, such as `AMBIGUOUS_REFERENCE`, where it is known.
+    pub class: Option<&'static str>,
 }
 
 impl Error {
     pub(crate) fn new(message: impl Into<String>) -> Self {
-        Self { place: None, message: message.into() }
+        Self { place: None, message: message.into(), class: None }
+    }
+
+    /// Gives the error a class, unless it has a more exact one already.
+    pub(crate) fn of_class(mut self, class: &'static str) -> Self {
+        self.class.get_or_insert(class);
+        self
     }
 
     /// Gives the error a place, unless it has a more exact one already.
@@ -72,8 +80,11 @@ fn without_noise(message: &str) -> String {
     PREFIXES.iter().fold(kept.to_owned(), |text, prefix| text.replace(prefix, "")).trim().to_owned()
 }
 
-/// Returns early with an error that has no place yet.
+/// Returns early with an error that has no place yet. Its class may come first, after `@`.
 macro_rules! refuse {
+    (@$class:expr, $($message:tt)*) => {
+        return Err($crate::Error::new(format!($($message)*)).of_class($class).into())
+    };
     ($($message:tt)*) => {
         return Err($crate::Error::new(format!($($message)*)).into())
     };
@@ -98,5 +109,14 @@ pub(crate) fn unknown<'a>(kind: &str, name: &str, known: impl IntoIterator<Item 
         None if known.is_empty() || known.len() > LISTED => String::new(),
         None => format!(". Choose from `{}`", known.join("`, `")),
     };
-    Error::new(format!("unknown {kind} `{name}`{cure}"))
+    let class = match kind {
+        "column" | "table or column" if known.is_empty() => Some("UNRESOLVED_COLUMN.WITHOUT_SUGGESTION"),
+        "column" | "table or column" => Some("UNRESOLVED_COLUMN.WITH_SUGGESTION"),
+        "field" => Some("FIELD_NOT_FOUND"),
+        "function" => Some("UNRESOLVED_ROUTINE"),
+        "table function" => Some("UNRESOLVABLE_TABLE_VALUED_FUNCTION"),
+        "source, table or view" => Some("TABLE_OR_VIEW_NOT_FOUND"),
+        _ => None,
+    };
+    Error { class, ..Error::new(format!("unknown {kind} `{name}`{cure}")) }
 }

@@ -10,7 +10,7 @@ use datafusion::logical_expr::{
 };
 
 /// Names are compared without regard to case.
-pub(crate) fn same_name(a: &str, b: &str) -> bool {
+pub fn same_name(a: &str, b: &str) -> bool {
     a.chars().flat_map(char::to_lowercase).eq(b.chars().flat_map(char::to_lowercase))
 }
 

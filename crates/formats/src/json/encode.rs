@@ -19,8 +19,8 @@ enum Shape<'a> {
     Scalar(Cells<'a>),
     List(OffsetBuffer<i32>, Box<JsonWriter<'a>>),
     Map(OffsetBuffer<i32>, Box<JsonWriter<'a>>, Box<JsonWriter<'a>>),
-    /// Each field with its `"name":`.
-    Struct(Vec<(Vec<u8>, JsonWriter<'a>)>),
+    /// Each field with its `"name":`, and whether those that are null are written.
+    Struct(Vec<(Vec<u8>, JsonWriter<'a>)>, bool),
 }
 
 impl<'a> JsonWriter<'a> {
@@ -44,7 +44,7 @@ impl<'a> JsonWriter<'a> {
             DataType::Struct(fields) => {
                 let columns = fields.iter().zip(array.as_struct().columns());
                 let members = columns.map(|(field, column)| member(field.name(), column, style));
-                Shape::Struct(members.collect::<Result<_>>()?)
+                Shape::Struct(members.collect::<Result<_>>()?, style.writes_nulls)
             }
             _ => Shape::Scalar(Cells::new(array, style)?),
         };
@@ -85,8 +85,8 @@ impl<'a> JsonWriter<'a> {
                 }
                 enclose(start, *b"{}", out);
             }
-            Shape::Struct(members) => {
-                for (key, member) in members.iter().filter(|(_, member)| !member.is_null(row)) {
+            Shape::Struct(members, writes_nulls) => {
+                for (key, member) in members.iter().filter(|(_, member)| *writes_nulls || !member.is_null(row)) {
                     out.push(b',');
                     out.extend_from_slice(key);
                     member.write(row, out);

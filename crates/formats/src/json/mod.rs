@@ -14,6 +14,6 @@ mod value;
 
 pub(crate) use debezium::{ChangeTime, Changes};
 pub(crate) use encode::{JsonWriter, change_events};
-pub use functions::{format_column, parse_column};
+pub use functions::{Rules, format_column, parse_column};
 pub(crate) use object::Object;
 pub(crate) use record::{JsonRecords, has_documents};

@@ -204,11 +204,12 @@ fn recover(
     at: usize,
     column: &mut Column,
     row: usize,
-    context: &Context,
+    context: &mut Context,
 ) -> Parsed<usize> {
     if !(context.is_permissive && matches!(fault.kind, Kind::Value(_))) {
         return Err(fault.within(column.field.name()));
     }
+    context.had_misfit = true;
     column.truncate(row);
     value::null(at, column)?;
     token::skip_value(text, at)

@@ -29,8 +29,13 @@ impl JsonRecords {
         spelling: &Spelling,
         report: &Report,
     ) -> Self {
-        let context =
-            Context { spelling: spelling.clone(), is_permissive: false, report: report.clone(), scratch: Vec::new() };
+        let context = Context {
+            spelling: spelling.clone(),
+            is_permissive: false,
+            had_misfit: false,
+            report: report.clone(),
+            scratch: Vec::new(),
+        };
         Self {
             object: Object::new(declared, wanted).with_rest(rest_field),
             context,

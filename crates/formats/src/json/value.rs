@@ -15,6 +15,8 @@ pub(super) struct Context {
     pub(super) spelling: Spelling,
     /// Whether `from_json`'s rules apply: keys match exactly, types are not coerced, and a misfit is null.
     pub(super) is_permissive: bool,
+    /// Set when a misfit is made null.
+    pub(super) had_misfit: bool,
     pub(super) report: Report,
     pub(super) scratch: Vec<u8>,
 }
@@ -108,8 +110,10 @@ fn quoted(text: &[u8], at: usize, column: &mut Column, context: &mut Context) ->
             Values::Integer(..) | Values::Boolean(_) => None,
             Values::Float(_) | Values::Double(_) if string.iter().any(u8::is_ascii_digit) => None,
             Values::Decimal { .. } => values.push_number(string, Excess::HalfUp),
-            Values::Date(days) => rillway_time::parse_date(string).map(|day| days.push(day)),
-            Values::Timestamp { values, is_zoned: true } => {
+            Values::Date(days) if spelling.time.date_format.is_none() => {
+                rillway_time::parse_date(string).map(|day| days.push(day))
+            }
+            Values::Timestamp { values, is_zoned: true } if spelling.time.timestamp_format.is_none() => {
                 rillway_time::parse_timestamp(string, &spelling.time.zone).map(|micros| values.push(micros))
             }
             _ => column.push_text(string, spelling),

@@ -25,18 +25,19 @@ pub(crate) struct Style {
     /// The pattern of timestamps without a zone.
     local_format: Option<Pattern>,
     has_java_numbers: bool,
+    pub(crate) writes_nulls: bool,
 }
 
 impl Style {
     pub(super) fn new(time: TimeSpelling) -> Self {
-        Self { local_format: time.timestamp_format.clone(), time, has_java_numbers: false }
+        Self { local_format: time.timestamp_format.clone(), time, has_java_numbers: false, writes_nulls: false }
     }
 
     /// The spellings of Spark's `to_json`.
-    pub(crate) fn spark(mut time: TimeSpelling) -> Result<Self> {
+    pub(crate) fn spark(mut time: TimeSpelling, writes_nulls: bool) -> Result<Self> {
         let compile = |text| Pattern::compile(text).map(Some).map_err(|error| Error::Invalid(error.to_string()));
-        time.timestamp_format = compile("yyyy-MM-dd'T'HH:mm:ss.SSSXXX")?;
-        Ok(Self { time, local_format: compile("yyyy-MM-dd'T'HH:mm:ss.SSS")?, has_java_numbers: true })
+        time.timestamp_format = time.timestamp_format.or(compile("yyyy-MM-dd'T'HH:mm:ss.SSSXXX")?);
+        Ok(Self { time, local_format: compile("yyyy-MM-dd'T'HH:mm:ss.SSS")?, has_java_numbers: true, writes_nulls })
     }
 }
 

@@ -2,7 +2,7 @@
 
 use arrow::array::{RecordBatch, StringArray};
 use arrow::datatypes::DataType::{self, Decimal128, Float64, Int32, Utf8};
-use rillway_formats::json::{format_column, parse_column};
+use rillway_formats::json::{Rules, format_column, parse_column};
 use rillway_time::Zone;
 
 use crate::fixture::{list, map, rows, structure, timestamp};
@@ -10,7 +10,8 @@ use crate::fixture::{list, map, rows, structure, timestamp};
 #[track_caller]
 fn check(ty: DataType, cases: &[(&str, &str)]) {
     let texts = StringArray::from_iter(cases.iter().map(|(text, _)| Some(text)).chain([None]));
-    let parsed = RecordBatch::try_from_iter([("v", parse_column(&texts, &ty, &Zone::UTC).unwrap())]).unwrap();
+    let parsed =
+        RecordBatch::try_from_iter([("v", parse_column(&texts, &ty, &Rules::new(Zone::UTC)).unwrap().0)]).unwrap();
     assert_eq!(rows(&[parsed]), Vec::from_iter(cases.iter().map(|(_, expected)| *expected).chain(["∅"])));
 }
 
@@ -49,5 +50,6 @@ fn to_json_has_sparks_spellings() {
     let text =
         r#"{"at":"2024-07-01T12:00:00.000-04:00","xs":[100.0,1.0E7,1.5E-4,"NaN",null],"m":{"1":null},"d":1.200E-7}"#;
     let (texts, zone) = (StringArray::from(vec![Some(text), None]), Zone::parse("America/New_York").unwrap());
-    assert_eq!(format_column(&parse_column(&texts, &ty, &zone).unwrap(), &zone).unwrap(), texts);
+    let rules = Rules::new(zone);
+    assert_eq!(format_column(&parse_column(&texts, &ty, &rules).unwrap().0, &rules).unwrap(), texts);
 }

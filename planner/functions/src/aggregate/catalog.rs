@@ -9,7 +9,7 @@ use datafusion::logical_expr::{AggregateUDF, Signature, Volatility};
 
 use super::collect::{self, Keep};
 use super::extreme::Extreme;
-use super::fold::{BitXor, CountIf};
+use super::fold::{BitXor, CountIf, Product};
 use super::pick::{self, Rule};
 use super::{Aggregate, Make, moments, percentile, sketch, sum};
 use crate::cast::OnFailure;
@@ -19,12 +19,13 @@ use crate::types::{array_of, decimal, is_datetime};
 
 type Typing = fn(&[DataType]) -> Option<Typed>;
 
-const DEFINITIONS: [(&str, Typing, Make); 23] = [
+const DEFINITIONS: [(&str, Typing, Make); 24] = [
     ("sum", sum_typing, |setup| sum::make(setup, false, OnFailure::Error)),
     ("try_sum", sum_typing, |setup| sum::make(setup, false, OnFailure::Null)),
     ("avg mean", average_typing, |setup| sum::make(setup, true, OnFailure::Error)),
     ("try_avg", average_typing, |setup| sum::make(setup, true, OnFailure::Null)),
     ("count_if", |_| Some((vec![Boolean], Int64)), |_| Ok(Box::<CountIf>::default())),
+    ("product", real, |_| Ok(Box::<Product>::default())),
     ("bit_xor", integer, |setup| Ok(Box::new(BitXor { result: setup.result.clone(), bits: Vec::new() }))),
     ("first any_value", same_type, |setup| pick::make(setup, Rule::First)),
     ("last", same_type, |setup| pick::make(setup, Rule::Last)),

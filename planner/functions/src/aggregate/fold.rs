@@ -1,4 +1,4 @@
-//! Aggregates whose state is one number for each group: `count_if`, `bit_xor`, and `min` and `max` of floats.
+//! Aggregates whose state is one number for each group: `count_if`, `product`, `bit_xor`, and `min` and `max` of floats.
 
 use std::sync::Arc;
 
@@ -39,6 +39,35 @@ impl Groups for CountIf {
 
     fn size(&self) -> usize {
         self.0.capacity() * size_of::<i64>()
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Product(Vec<Option<f64>>);
+
+impl Groups for Product {
+    fn update(&mut self, values: &[ArrayRef], batch: Batch<'_>) -> Result<()> {
+        self.0.resize(batch.group_count, None);
+        let factors = values[0].as_primitive::<Float64Type>().values();
+        batch.for_each(Some(&values[0]), |row, group| *self.0[group].get_or_insert(1.0) *= factors[row]);
+        Ok(())
+    }
+
+    fn merge(&mut self, state: &[ArrayRef], batch: Batch<'_>) -> Result<()> {
+        self.update(state, batch)
+    }
+
+    fn state(&mut self, emit: EmitTo) -> Result<Vec<ArrayRef>> {
+        Ok(vec![self.evaluate(emit)?])
+    }
+
+    fn evaluate(&mut self, emit: EmitTo) -> Result<ArrayRef> {
+        let products = emit.take_needed(&mut self.0).into_iter().map(|product| product.map(one_nan));
+        Ok(Arc::new(products.collect::<Float64Array>()))
+    }
+
+    fn size(&self) -> usize {
+        self.0.capacity() * size_of::<Option<f64>>()
     }
 }
 

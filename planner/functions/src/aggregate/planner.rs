@@ -6,7 +6,7 @@ use arrow::datatypes::DataType;
 use datafusion::common::{Result, ScalarValue, plan_err};
 use datafusion::functions_aggregate::first_last::{first_value_udaf, last_value_udaf};
 use datafusion::logical_expr::expr::NullTreatment;
-use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawAggregateExpr};
+use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawAggregateExpr, RawWindowExpr};
 use datafusion::logical_expr::{AggregateUDF, Expr};
 
 use super::Aggregate;
@@ -14,6 +14,20 @@ use crate::session::Session;
 
 pub(super) fn takes_ignore_nulls(name: &str) -> bool {
     matches!(name, "first" | "last" | "any_value" | "first_value" | "last_value")
+}
+
+/// Removes a last argument that says whether to skip nulls, or that says what is done anyway.
+fn drop_spark_arguments(name: &str, args: &mut Vec<Expr>, nulls: &mut Option<NullTreatment>) {
+    match (name, args.len(), args.last().and_then(Expr::as_literal)) {
+        (_, count, Some(ScalarValue::Boolean(Some(ignore))))
+            if (count == 2 && takes_ignore_nulls(name)) || (name, count) == ("nth_value", 3) =>
+        {
+            *nulls = ignore.then_some(NullTreatment::IgnoreNulls);
+        }
+        ("mode", 2, Some(ScalarValue::Boolean(_))) | ("percentile", 3, Some(ScalarValue::Int32(Some(1)))) => {}
+        _ => return,
+    }
+    args.pop();
 }
 
 #[derive(Debug)]
@@ -26,14 +40,14 @@ impl AggregatePlanner {
 }
 
 impl ExprPlanner for AggregatePlanner {
+    fn plan_window(&self, mut call: RawWindowExpr) -> Result<PlannerResult<RawWindowExpr>> {
+        drop_spark_arguments(call.func_def.name(), &mut call.args, &mut call.null_treatment);
+        Ok(PlannerResult::Original(call))
+    }
+
     fn plan_aggregate(&self, mut call: RawAggregateExpr) -> Result<PlannerResult<RawAggregateExpr>> {
         let name = call.func.name();
-        if takes_ignore_nulls(name)
-            && let [_, Expr::Literal(ScalarValue::Boolean(Some(ignore)), _)] = call.args[..]
-        {
-            call.null_treatment = ignore.then_some(NullTreatment::IgnoreNulls);
-            call.args.pop();
-        }
+        drop_spark_arguments(name, &mut call.args, &mut call.null_treatment);
         // DataFusion would hand the sort keys to these as further arguments.
         if matches!(name, "count" | "min" | "max") || name.starts_with("bit_") || name.starts_with("bool_") {
             call.order_by.clear();

@@ -37,6 +37,10 @@ impl Call<'_> {
         Call { types, literals: &[], session: self.session }
     }
 
+    pub(crate) fn literal(&self, index: usize) -> Option<&ScalarValue> {
+        self.literals.get(index).copied()?
+    }
+
     pub(crate) fn text(&self, index: usize) -> Option<&str> {
         self.literals.get(index).copied()??.try_as_str()?
     }

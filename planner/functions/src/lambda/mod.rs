@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, Int32Array, UInt32Array};
 use arrow::compute::{interleave, take, take_arrays};
-use arrow::datatypes::{DataType, Field, FieldRef};
-use datafusion::common::{Result, plan_datafusion_err, plan_err};
+use arrow::datatypes::{DataType, Field, FieldRef, Int32Type};
+use datafusion::common::{Result, exec_err, plan_datafusion_err, plan_err};
 use datafusion::error::DataFusionError;
 use datafusion::logical_expr::{
     ColumnarValue, HigherOrderFunctionArgs, HigherOrderReturnFieldArgs, HigherOrderSignature, HigherOrderUDF,
@@ -16,7 +16,7 @@ use datafusion::logical_expr::{
 
 use crate::cast::{OnFailure, cast};
 use crate::nested::{Lists, pick};
-use crate::scalar::unique_map;
+use crate::scalar::{check_count, unique_map};
 use crate::session::Session;
 use crate::types::{array_of, common_type, map_of, map_parts, type_name};
 
@@ -31,6 +31,7 @@ enum Kind {
     TransformKeys,
     TransformValues,
     MapFilter,
+    Sort,
 }
 
 use Kind::*;
@@ -43,6 +44,7 @@ pub(crate) fn all(session: &Arc<Session>) -> impl Iterator<Item = Arc<HigherOrde
         ("forall", Forall, "array, x -> condition"),
         ("aggregate", Aggregate, "array, start, (sum, x) -> sum [, sum -> result]"),
         ("reduce", Aggregate, "array, start, (sum, x) -> sum [, sum -> result]"),
+        ("array_sort", Sort, "array, (x, y) -> negative if x comes first, else 0 or positive"),
         ("zip_with", ZipWith, "array, array, (x, y) -> value"),
         ("transform_keys", TransformKeys, "map, (k, v) -> key"),
         ("transform_values", TransformValues, "map, (k, v) -> value"),
@@ -92,6 +94,7 @@ impl WithLambda {
             Transform | Filter | Exists | Forall => vec![item(0)?, DataType::Int32],
             Aggregate => vec![values[1].clone(), item(0)?],
             ZipWith => vec![item(0)?, item(1)?],
+            Sort => vec![item(0)?; 2],
             _ => map_parts(&values[0])
                 .map(|(key, value)| vec![key.clone(), value.clone()])
                 .ok_or_else(|| self.misuse())?,
@@ -144,9 +147,36 @@ impl WithLambda {
         pick(&sums, (0..lists.len()).map(|row| if lists.is_valid(row) { places.next() } else { None }))
     }
 
+    /// Compares all pairs of a row's elements at once, and ranks each element by how many come before it.
+    fn sort(&self, lists: &Lists, lambda: &LambdaArgument) -> Result<ArrayRef> {
+        check_count(lists.offsets.lengths().map(|length| length * length).sum())?;
+        let pairs = || {
+            let elements = lists.rows_of_elements().enumerate();
+            elements.flat_map(|(left, row)| lists.range(row).map(move |right| (row, left, right)))
+        };
+        let left = pick(&lists.values, pairs().map(|(_, left, _)| Some(left)))?;
+        let right = pick(&lists.values, pairs().map(|(.., right)| Some(right)))?;
+        let signs = self.apply(lambda, [&left, &right], pairs().map(|(row, ..)| row), &DataType::Int32)?;
+        let mut ranks = vec![0; lists.values.len()];
+        for ((_, left, _), sign) in pairs().zip(signs.as_primitive::<Int32Type>()) {
+            let Some(sign) = sign else {
+                return exec_err!("the lambda of array_sort gave NULL. Let it order nulls too");
+            };
+            ranks[left] += usize::from(sign > 0);
+        }
+        let sorted = Lists::gather(&lists.values, lists.len(), |row, picks| {
+            let start = picks.len();
+            picks.extend(lists.range(row));
+            picks[start..].sort_by_key(|&at| ranks[at]);
+            Ok(lists.is_valid(row))
+        });
+        sorted?.into_array()
+    }
+
     fn evaluate(&self, values: &[ArrayRef], lambdas: &[&LambdaArgument], body: &DataType) -> Result<ArrayRef> {
         let lists = Lists::of(&values[0])?;
         let (lists, first, second) = match self.kind {
+            Sort => return self.sort(&lists, lambdas[0]),
             Aggregate => return self.fold(&lists, &values[1], lambdas, body),
             ZipWith => {
                 let (lists, columns) = Lists::align(&[lists, Lists::of(&values[1])?], values[0].len())?;
@@ -233,6 +263,8 @@ impl HigherOrderUDFImpl for WithLambda {
                 );
             }
             Aggregate => bodies.get(1).unwrap_or(&values[1]).clone(),
+            Sort if body == DataType::Int32 => values[0].clone(),
+            Sort => return Err(self.misuse()),
             _ if !matches!(body, DataType::Boolean | DataType::Null) => return Err(self.misuse()),
             Filter | MapFilter => values[0].clone(),
             Exists | Forall => DataType::Boolean,

@@ -73,6 +73,8 @@ fn choices(library: &mut Library) {
         [first, second] => common_type(first, second).map(|_| (call.types.to_vec(), first.clone())),
         _ => None,
     };
+    let pair = |call: &Call<'_>| all_alike(call).map(|(_, common)| (vec![common; 2], Boolean));
+    library.add("equal_null", pair, |args| Ok(Arc::new(are_equal(args)?)));
     library.add("nullif", first_of_two, null_if_equal);
     library.add("nullifzero", first_of_two, null_if_equal).defaults(1, [ScalarValue::Int32(Some(0))]);
     library.add(
@@ -122,11 +124,16 @@ fn coalesce(args: &Args<'_>) -> Result<ArrayRef> {
     Ok(result)
 }
 
-fn null_if_equal(args: &Args<'_>) -> Result<ArrayRef> {
+/// Null equals null.
+fn are_equal(args: &Args<'_>) -> Result<BooleanArray> {
     let (first, second) = (args.full(0)?, args.full(1)?);
     let common = common_type(first.data_type(), second.data_type()).unwrap_or(Null);
     let keys = |array| sort_keys(&cast(array, &common, OnFailure::Error, args.session)?);
-    let equal: BooleanArray = keys(&first)?.iter().zip(&keys(&second)?).map(|(a, b)| Some(a == b)).collect();
+    Ok(keys(&first)?.iter().zip(&keys(&second)?).map(|(a, b)| Some(a == b)).collect())
+}
+
+fn null_if_equal(args: &Args<'_>) -> Result<ArrayRef> {
+    let (first, equal) = (args.full(0)?, are_equal(args)?);
     if first.data_type().is_null() { Ok(first) } else { Ok(nullif(&first, &equal)?) }
 }
 

@@ -196,6 +196,11 @@ fn constructors(library: &mut Library) {
     });
     let micros =
         |hours: i32, minutes: i32, micros: i128| (i128::from(hours) * 60 + i128::from(minutes)) * 60_000_000 + micros;
+    define!(library, "make_ym_interval", args, [], |years: Int, months: Int| -> crate::function::Period {
+        let months = years.checked_mul(12).and_then(|whole| whole.checked_add(months));
+        arrow::datatypes::IntervalMonthDayNano::new(in_range(months, args.name)?, 0, 0)
+    })
+    .defaults(0, [0, 0]);
     define!(library, "make_dt_interval", args, [], |days: Int, hours: Int, minutes: Int, seconds: Decimal| -> Span {
         let total = i128::from(days) * i128::from(MICROS_PER_DAY) + micros(hours, minutes, seconds);
         in_range(i64::try_from(total).ok(), args.name)?

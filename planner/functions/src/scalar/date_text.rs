@@ -16,7 +16,7 @@ pub(super) fn zone(name: &str) -> Result<Zone> {
     Zone::parse(name).map_err(|error| exec_datafusion_err!("{error}"))
 }
 
-fn pattern(text: &str) -> Result<Pattern> {
+pub(super) fn pattern(text: &str) -> Result<Pattern> {
     Pattern::compile(text).map_err(|error| exec_datafusion_err!("{error}"))
 }
 
@@ -26,12 +26,16 @@ fn format<'a>(pattern: &Pattern, at: i64, zone: &Zone, out: &'a mut String) -> &
     out
 }
 
+pub(super) fn date_format(args: &Args<'_>) -> Result<ArrayRef> {
+    let (mut memo, mut out) = (Memo::new(pattern), String::new());
+    each_row!(args, |at: Instant, text: Str| -> Str { format(memo.get(text)?, at, &args.session.zone, &mut out) })
+}
+
 pub(super) fn register(library: &mut Library) {
     let patterns = || Memo::new(pattern);
-    define!(library, "date_format", args, [memo = patterns(), out = String::new()], |at: Instant, text: Str| -> Str {
-        format(memo.get(text)?, at, &args.session.zone, &mut out)
-    })
-    .check_text(1, pattern);
+    library
+        .add("date_format", |call| Some((vec![call.session.timestamp.clone(), Utf8], Utf8)), date_format)
+        .check_text(1, pattern);
     define!(library, "from_unixtime", args, [memo = patterns(), out = String::new()], |at: Long, text: Str| -> Str {
         format(memo.get(text)?, in_range(at.checked_mul(MICROS_PER_SECOND), args.name)?, &args.session.zone, &mut out)
     })

@@ -2,44 +2,17 @@
 
 use std::borrow::Cow;
 use std::fmt;
-use std::sync::Arc;
 
-use arrow::array::AsArray;
-use arrow::datatypes::DataType::{self, Utf8};
-use datafusion::common::{DataFusionError, plan_err};
-use rillway_formats::json::{format_column, parse_column};
 use serde::Deserializer;
 use serde::de::{Deserialize, IgnoredAny, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
 use crate::cast::number::write_float;
-use crate::cast::{OnFailure, cast};
-use crate::function::{Call, Int, Library, Memo, Str, Strings, define};
-use crate::types::{parse_ddl_type, with_zone};
+use crate::function::{Int, Library, Memo, Str, Strings, define};
 
 const MAX_PATH_STEPS: usize = 128;
 
 pub(super) fn register(library: &mut Library) {
-    let external = |error| DataFusionError::External(Box::new(error));
-    // The check reports what is wrong with a schema, so the typing lets a wrong one through.
-    let target = |call: &Call<'_>| {
-        let ty = parse_ddl_type(call.text(1)?).unwrap_or(DataType::Null);
-        Some((vec![Utf8, Utf8], with_zone(ty, &call.session.zone.to_string())))
-    };
-    library
-        .add("from_json", target, move |args| {
-            let parsed = parse_column(args.values[0].as_string(), args.result, &args.session.zone).map_err(external)?;
-            cast(&parsed, args.result, OnFailure::Error, args.session)
-        })
-        .check_text(1, |schema| match parse_ddl_type(schema)?.is_nested() {
-            true => Ok(()),
-            false => plan_err!("from_json reads a struct, array or map, not {schema}. Write it like 'a INT, b STRING'"),
-        });
-    library.add(
-        "to_json",
-        |call| matches!(call.types, [ty] if ty.is_nested()).then(|| (call.types.to_vec(), Utf8)),
-        move |args| Ok(Arc::new(format_column(&args.values[0], &args.session.zone).map_err(external)?)),
-    );
     let paths = || Memo::new(|path| Ok(parse_path(path)));
     define!(library, "get_json_object", args, [memo = paths(), out = Vec::new()], |json: Str, path: Str| -> Str {
         memo.get(path)?.as_deref().and_then(|path| extract(json, path, &mut out))

@@ -58,6 +58,11 @@ pub(super) fn register(library: &mut Library) {
         |_| Some((vec![], arrow::datatypes::DataType::Float64)),
         |_| Ok(std::sync::Arc::new(arrow::array::Float64Array::from(vec![E]))),
     );
+    library.add(
+        "spark_partition_id",
+        |_| Some((vec![], arrow::datatypes::DataType::Int32)),
+        |_| Ok(std::sync::Arc::new(arrow::array::Int32Array::from(vec![0]))),
+    );
     define!(library, "factorial", |n: Int| -> Long {
         (0..=20).contains(&n).then(|| (1..=i64::from(n)).product::<i64>())
     });

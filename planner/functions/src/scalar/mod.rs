@@ -2,25 +2,34 @@
 
 mod array;
 mod array_search;
+mod avro;
 mod conditional;
+mod conversions;
+mod csv;
 mod date_fields;
 mod date_shifts;
 mod date_text;
+mod edits;
 mod encoding;
 mod java_regex;
 mod json;
+mod json_columns;
 mod map;
 mod math;
 mod murmur;
+mod number_text;
+mod options;
 mod regex;
 mod rounding;
 mod sequence;
+pub(crate) mod series;
 mod string;
 
 use arrow::datatypes::DataType;
 
 pub(crate) use array::field_index;
 pub(crate) use map::unique_map;
+pub(crate) use sequence::check_count;
 
 use crate::function::{Call, Library, Typed};
 use crate::types::common_type_of;
@@ -32,7 +41,12 @@ pub(crate) fn register(library: &mut Library) {
         regex::register,
         encoding::register,
         murmur::register,
+        conversions::register,
+        number_text::register,
         json::register,
+        json_columns::register,
+        csv::register,
+        avro::register,
         math::register,
         rounding::register,
         conditional::register,
@@ -41,6 +55,7 @@ pub(crate) fn register(library: &mut Library) {
         date_text::register,
         array::register,
         array_search::register,
+        edits::register,
         sequence::register,
         map::register,
     ] {

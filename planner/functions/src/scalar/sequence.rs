@@ -18,7 +18,7 @@ use crate::types::{INTERVAL, TIMESTAMP_NTZ, array_of, common_type_of, is_datetim
 /// A mistaken bound would otherwise take all memory.
 const MAX_ELEMENTS: usize = 100_000_000;
 
-pub(super) fn check_count(count: usize) -> Result<()> {
+pub(crate) fn check_count(count: usize) -> Result<()> {
     if count > MAX_ELEMENTS {
         return exec_err!("the arrays of one batch would have over {MAX_ELEMENTS} elements. Check their bounds");
     }

@@ -28,9 +28,13 @@ pub fn spark_type(ty: &ast::DataType) -> Result<DataType> {
 }
 
 /// Reads a type (`ARRAY<INT>`), or a list of fields (`a INT, b STRING`) as a struct. Types nest at most 64 deep.
+///
+/// It also reads the JSON that Spark writes for a type.
 pub fn parse_ddl_type(text: &str) -> Result<DataType> {
-    let single = Parser::whole(text, |parser| parser.data_type(0));
-    let result = single.or_else(|as_type| {
+    let result = whole_type(text).or_else(|as_type| {
+        if text.trim_start().starts_with(['{', '"']) {
+            return super::json::parse(text);
+        }
         let mut start = Parser(text);
         let is_list = start.name().is_ok() && !start.0.trim().is_empty() && !start.eat("<") && !start.eat("(");
         if is_list { Parser::whole(text, |parser| parser.fields(0)) } else { Err(as_type) }
@@ -42,9 +46,13 @@ pub(super) fn is_word_character(c: char) -> bool {
     c.is_alphanumeric() || c == '_'
 }
 
-type Parsed<T> = Result<T, String>;
+pub(super) type Parsed<T> = Result<T, String>;
 
-fn struct_of(fields: Vec<Field>) -> Parsed<DataType> {
+pub(super) fn whole_type(text: &str) -> Parsed<DataType> {
+    Parser::whole(text, |parser| parser.data_type(0))
+}
+
+pub(super) fn struct_of(fields: Vec<Field>) -> Parsed<DataType> {
     let mut names = std::collections::HashSet::new();
     match fields.iter().find(|field| !names.insert(field.name())) {
         Some(repeated) => Err(format!("the field `{}` appears twice", repeated.name())),

@@ -2,6 +2,7 @@
 
 mod coercion;
 mod ddl;
+mod json;
 
 use std::sync::Arc;
 

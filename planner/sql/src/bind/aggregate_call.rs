@@ -52,14 +52,14 @@ impl<'a> Scope<'a> {
         list: &ast::FunctionArgumentList,
     ) -> Result<Expr> {
         let state = self.binder.catalog.state();
-        let func = state.aggregate_functions().get(name).ok_or_else(|| self.unknown_function(name))?.clone();
+        let func = self.binder.aggregate_function(name).ok_or_else(|| self.unknown_function(name))?.clone();
         let WindowFunctionParams { mut args, order_by, filter, null_treatment, distinct, .. } =
             self.parameters(name, call, list)?;
         if args
             .iter()
             .any(|arg| contains(arg, |part| matches!(part, Expr::AggregateFunction(_) | Expr::WindowFunction(_))))
         {
-            refuse!("{name}() cannot hold another aggregate. Compute the inner one in a subquery");
+            refuse!(@"NESTED_AGGREGATE_FUNCTION", "{name}() cannot hold another aggregate. Compute the inner one in a subquery");
         } else if args.iter().any(|arg| contains(arg, |part| self.is_lambda_parameter(part))) {
             refuse!("{name}() works on rows, not on a lambda's parameters. Use aggregate() for an array");
         } else if null_treatment.is_some() && !func.supports_null_handling_clause() {
@@ -93,7 +93,7 @@ impl<'a> Scope<'a> {
         over: &WindowType,
     ) -> Result<Expr> {
         let state = self.binder.catalog.state();
-        let func_def = match (state.window_functions().get(name), state.aggregate_functions().get(name)) {
+        let func_def = match (state.window_functions().get(name), self.binder.aggregate_function(name)) {
             (Some(function), _) => WindowFunctionDefinition::WindowUDF(function.clone()),
             (None, Some(function)) => WindowFunctionDefinition::AggregateUDF(function.clone()),
             (None, None) => return Err(self.unknown_function(name)),

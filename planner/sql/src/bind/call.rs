@@ -1,14 +1,19 @@
 //! Finds the function that a call names, and binds its arguments.
 
-use arrow::datatypes::DataType;
+use arrow::array::{RecordBatch, RecordBatchOptions};
+use arrow::datatypes::{DataType, Field, Fields};
+use datafusion::common::{DFSchema, DataFusionError, ScalarValue};
 use datafusion::functions_aggregate::grouping::grouping_udaf;
 use datafusion::logical_expr::expr::ScalarFunction;
 use datafusion::logical_expr::{Expr, cast, lit};
 use datafusion::sql::sqlparser::ast::{self, FunctionArg, FunctionArgExpr, FunctionArguments};
 
+use super::frame::Function;
+use super::naming::own_name;
 use super::scope::Scope;
 use super::{generator, parts, single};
 use crate::error::{Error, Result, refuse, unknown};
+use crate::plans::contains;
 use crate::window::{Kind, resolve};
 
 /// Functions whose first of three arguments is a bare unit, as in `timestampadd(HOUR, 1, ts)`.
@@ -21,6 +26,9 @@ const TAKE_A_UNIT: [(&str, &str); 7] = [
     ("datediff", "timestampdiff"),
     ("date_diff", "timestampdiff"),
 ];
+
+/// Functions whose later arguments, such as a schema or options, decide their type or are checked beforehand.
+const TAKE_CONSTANTS: [&str; 5] = ["from_json", "to_json", "from_csv", "to_csv", "from_avro"];
 
 /// The lower-case name of the function that `expr` calls, and the call.
 pub(super) fn call_of(expr: &ast::Expr) -> Option<(String, &ast::Function)> {
@@ -71,10 +79,14 @@ impl Scope<'_> {
             .iter()
             .any(|arg| matches!(arg, FunctionArg::Unnamed(FunctionArgExpr::Expr(ast::Expr::Lambda(_)))));
         let is_scalar = state.scalar_functions().contains_key(&name);
-        let is_aggregate = state.aggregate_functions().contains_key(&name);
+        let is_aggregate = self.binder.aggregate_function(&name).is_some();
         let is_analytic = state.window_functions().contains_key(&name);
-        if generator::NAMES.contains(&name.as_str()) {
-            refuse!("{name}() makes rows, so it must be a whole item of a select list, or follow LATERAL VIEW");
+        if let Some(Function::Scalar(function)) = self.binder.attached(&name) {
+            check_not_aggregate(call, list)?;
+            let args = self.arguments(&list.args)?;
+            return self.checked(function.call(args));
+        } else if generator::NAMES.contains(&name.as_str()) {
+            refuse!(@"UNSUPPORTED_GENERATOR.NESTED_IN_EXPRESSIONS", "{name}() makes rows, so it must be a whole item of a select list, or follow LATERAL VIEW");
         } else if name == "grouping" || name == "grouping_id" {
             let mut args = self.input_arguments(&list.args)?;
             args.extend(args.is_empty().then(super::grouping::all_keys));
@@ -90,7 +102,7 @@ impl Scope<'_> {
             self.input_first = outer;
             return bound;
         } else if is_analytic && !is_scalar {
-            refuse!("{name}() needs an OVER clause");
+            refuse!(@"WINDOW_FUNCTION_WITHOUT_OVER_CLAUSE", "{name}() needs an OVER clause");
         }
         if let Some(function) = state.higher_order_functions().get(&name).filter(|_| has_lambda || !is_scalar) {
             return self.higher_order(function, &plain_arguments(call)?);
@@ -106,8 +118,16 @@ impl Scope<'_> {
         }
         check_not_aggregate(call, list)?;
         let is_window = ["window", "session_window", "calendar_window"].contains(&name.as_str());
-        let args = if is_window { self.input_arguments(&list.args)? } else { self.arguments(&list.args)? };
+        let mut args = if is_window { self.input_arguments(&list.args)? } else { self.arguments(&list.args)? };
+        if TAKE_CONSTANTS.contains(&name.as_str()) {
+            for arg in args.iter_mut().skip(1) {
+                *arg = self.folded(std::mem::take(arg))?;
+            }
+        }
         let bound = self.scalar(&name, args)?;
+        if name == "arrays_zip" {
+            return self.named_after(bound, &list.args);
+        }
         if let Some((kind, args)) = Kind::of(&bound).filter(|_| is_window) {
             resolve(kind, args, &self.schema, self.binder.catalog.time_zone())?;
         }
@@ -125,6 +145,35 @@ impl Scope<'_> {
     pub(super) fn checked(&self, call: Expr) -> Result<Expr> {
         self.type_of(&call)?;
         Ok(call)
+    }
+
+    /// The value of `expr` as a literal, if it is the same for all rows.
+    pub(super) fn folded(&self, expr: Expr) -> Result<Expr> {
+        let is_constant = |part: &Expr| {
+            matches!(part, Expr::Literal(..) | Expr::ScalarFunction(_) | Expr::BinaryExpr(_) | Expr::Cast(_))
+        };
+        if expr.as_literal().is_some() || expr.is_volatile() || contains(&expr, |part| !is_constant(part)) {
+            return Ok(expr);
+        }
+        let (nothing, one) = (DFSchema::empty(), RecordBatchOptions::new().with_row_count(Some(1)));
+        let row =
+            RecordBatch::try_new_with_options(nothing.inner().clone(), vec![], &one).map_err(DataFusionError::from)?;
+        let value = self.binder.catalog.state().create_physical_expr(expr, &nothing)?.evaluate(&row)?;
+        Ok(lit(ScalarValue::try_from_array(&value.into_array(1)?, 0)?))
+    }
+
+    /// Gives each field of zipped arrays the name of the column that it came from.
+    fn named_after(&self, zipped: Expr, args: &[FunctionArg]) -> Result<Expr> {
+        let (DataType::List(item), Ok(args)) = (self.type_of(&zipped)?, plain(args)) else { return Ok(zipped) };
+        let DataType::Struct(old) = item.data_type() else { return Ok(zipped) };
+        let named = old
+            .iter()
+            .zip(args)
+            .map(|(field, arg)| Field::clone(field).with_name(own_name(arg).unwrap_or(field.name())));
+        let new: Fields = named.collect();
+        let repeats =
+            new.iter().enumerate().any(|(at, field)| new[..at].iter().any(|other| other.name() == field.name()));
+        Ok(if repeats || new == *old { zipped } else { cast(zipped, DataType::new_list(DataType::Struct(new), true)) })
     }
 
     /// A type's name is also a function that casts to it.

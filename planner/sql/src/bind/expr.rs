@@ -12,7 +12,7 @@ use datafusion::sql::sqlparser::ast::{
 };
 use rillway_functions::type_name;
 
-use super::naming::own_name;
+use super::naming::{key_of, own_name};
 use super::scope::Scope;
 use super::{literal, parts};
 use crate::error::{Error, Result, refuse};
@@ -55,7 +55,9 @@ impl Scope<'_> {
             other => {
                 let problem =
                     format!("a condition must be BOOLEAN, not {}. Compare it with something", type_name(&other));
-                Err(self.binder.place(Error::new(problem), expr.span()))
+                Err(self
+                    .binder
+                    .place(Error::new(problem).of_class("DATATYPE_MISMATCH.FILTER_NOT_BOOLEAN"), expr.span()))
             }
         }
     }
@@ -75,7 +77,7 @@ impl Scope<'_> {
             Sql::Identifier(name) => self.name(std::slice::from_ref(name))?,
             Sql::CompoundIdentifier(parts) => self.name(parts)?,
             Sql::CompoundFieldAccess { root, access_chain } => self.path(root, access_chain)?,
-            Sql::Nested(inner) => self.expr(inner)?,
+            Sql::Nested(inner) | Sql::Named { expr: inner, .. } => self.expr(inner)?,
             Sql::Value(value) => lit(literal::value(&value.value)?),
             Sql::TypedString(typed) => {
                 lit(literal::typed(self.binder.data_type(&typed.data_type.to_string())?, text(&typed.value)?)?)
@@ -228,7 +230,7 @@ impl Scope<'_> {
         Ok(Expr::Case(case))
     }
 
-    fn path(&mut self, root: &ast::Expr, mut chain: &[AccessExpr]) -> Result<Expr> {
+    pub(super) fn path(&mut self, root: &ast::Expr, mut chain: &[AccessExpr]) -> Result<Expr> {
         if self.depth + chain.len() > EXPRESSION_DEPTH {
             refuse!("a path may have at most {EXPRESSION_DEPTH} steps");
         }
@@ -268,7 +270,15 @@ impl Scope<'_> {
                     continue;
                 }
                 other => {
-                    let name = own_name(other).filter(|_| !matches!(other, ast::Expr::Cast { .. }));
+                    let name = match other {
+                        ast::Expr::Cast { .. } => None,
+                        ast::Expr::CompoundFieldAccess { root, access_chain } => match access_chain.split_last() {
+                            Some((AccessExpr::Dot(name), _)) => own_name(name),
+                            Some((last, before)) => key_of(last).filter(|_| !self.is_map(root, before)),
+                            None => None,
+                        },
+                        _ => own_name(other),
+                    };
                     let name = name.map_or_else(|| format!("col{}", args.len() / 2 + 1), str::to_owned);
                     args.extend([lit(name), self.expr(other)?]);
                     continue;

@@ -9,8 +9,9 @@ use datafusion::sql::sqlparser::ast::{
 };
 
 use super::call::{call_of, plain, plain_arguments};
+use super::range::RANGE;
 use super::scope::Scope;
-use super::{Binder, Rows, Table, generator, single};
+use super::{Binder, Rows, Table, generator, parts, single};
 use crate::error::{Result, refuse, unknown};
 use crate::limits::check_plan;
 use crate::nodes::{DedupWithinWatermark, to_plan};
@@ -80,12 +81,22 @@ impl Binder<'_> {
                 refuse!("a table takes no options in a query. Give them where it is declared")
             }
             TableFactor::Table { name, alias, args: None, .. } => {
-                let name = single(name)?;
-                self.aliased(self.table(name)?, alias.as_ref(), Some(name))
+                // A program may give a table a name with dots.
+                let parts = parts(name);
+                let whole = Vec::from_iter(parts.iter().map(|part| part.value.as_str())).join(".");
+                let table = self.table(&Ident::new(whole)).or_else(|_| self.table(single(name)?));
+                self.aliased(
+                    table.map_err(|error| error.of_class("TABLE_OR_VIEW_NOT_FOUND"))?,
+                    alias.as_ref(),
+                    parts.last(),
+                )
             }
             TableFactor::Table { name, alias, args: Some(args), .. } => match single(name)? {
                 name if same_name(&name.value, DEDUP) => self.dedup(&args.args, alias.as_ref()),
-                name => Err(unknown("table function", &name.value, generator::NAMES.into_iter().chain([DEDUP]))),
+                name if same_name(&name.value, RANGE) => {
+                    self.aliased(self.range(&plain(&args.args)?)?, alias.as_ref(), None)
+                }
+                name => Err(unknown("table function", &name.value, generator::NAMES.into_iter().chain([DEDUP, RANGE]))),
             },
             TableFactor::Derived { lateral: false, subquery, alias, .. } => {
                 self.aliased(self.query(subquery)?, alias.as_ref(), None)

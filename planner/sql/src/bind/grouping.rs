@@ -202,6 +202,7 @@ impl Grouping {
                 };
                 match used.into_iter().find(|used| found.is_none() && !is_known(used)) {
                     Some(column) => refuse!(
+                        @if key_columns.is_empty() { "MISSING_GROUP_BY" } else { "MISSING_AGGREGATION" },
                         "`{0}` is neither in GROUP BY nor inside an aggregate. Group by it, or write first({0})",
                         column.name
                     ),

@@ -11,7 +11,6 @@ use datafusion::sql::sqlparser::ast::{
 use super::call::{call_of, plain_arguments};
 use super::expr::sort_key;
 use super::generator::{self, Generator};
-use super::naming::output_name;
 use super::scope::Scope;
 use super::{Attribute, Table, parts};
 use crate::error::{Error, Result, refuse, unknown};
@@ -34,15 +33,20 @@ impl SelectList {
     /// Binds the items, and leaves them in `scope` as aliases.
     pub(super) fn bind(scope: &mut Scope, items: &[SelectItem]) -> Result<Self> {
         let mut list = Self::default();
+        list.add(scope, items).map(|()| list)
+    }
+
+    /// Binds more items, in the scope that has the earlier ones.
+    pub(super) fn add(&mut self, scope: &mut Scope, items: &[SelectItem]) -> Result<()> {
         for item in items {
-            let added = list.item(scope, item);
+            let added = self.item(scope, item);
             let added = added
                 .map_err(|error| if error.place.is_some() { error } else { scope.binder.place(error, item.span()) })?;
             let added = added.into_iter().map(|item| Attribute::new(None, item.name, item.expr));
             scope.aliases.extend(added);
         }
-        list.items = scope.aliases.clone();
-        Ok(list)
+        self.items = scope.aliases.clone();
+        Ok(())
     }
 
     fn item(&mut self, scope: &mut Scope, item: &SelectItem) -> Result<Vec<Attribute>> {
@@ -66,9 +70,9 @@ impl SelectList {
         }
         let mut bound = scope.expr(expr)?;
         let name = match aliases {
-            [] => {
-                window_name(&bound).filter(|_| call_of(expr).is_some()).map_or_else(|| output_name(expr), str::to_owned)
-            }
+            [] => window_name(&bound)
+                .filter(|_| call_of(expr).is_some())
+                .map_or_else(|| scope.output_name(expr), str::to_owned),
             [Ident { value, .. }] => value.clone(),
             _ => refuse!("only a function that makes rows, such as posexplode(), takes several names"),
         };
@@ -164,7 +168,7 @@ pub(super) fn window_name(expr: &Expr) -> Option<&'static str> {
     Kind::of(expr)?.0.column_name()
 }
 
-fn sorted(input: LogicalPlan, keys: Vec<Sort>) -> LogicalPlan {
+pub(super) fn sorted(input: LogicalPlan, keys: Vec<Sort>) -> LogicalPlan {
     match keys.is_empty() {
         true => input,
         false => LogicalPlan::Sort(datafusion::logical_expr::Sort { expr: keys, input: Arc::new(input), fetch: None }),

@@ -51,7 +51,22 @@ impl Binder<'_> {
                 ),
             };
         }
-        let right = apart_from(left.plan.schema(), self.current(factor)?)?;
+        let as_of = match factor {
+            TableFactor::Table { version: Some(TableVersion::ForSystemTimeAsOf(time)), .. } => Some(time),
+            _ => None,
+        };
+        self.joined(left, self.current(factor)?, kind, constraint, as_of)
+    }
+
+    pub(super) fn joined(
+        &self,
+        left: Rows,
+        right: Rows,
+        kind: JoinType,
+        constraint: &JoinConstraint,
+        as_of: Option<&ast::Expr>,
+    ) -> Result<Rows> {
+        let right = apart_from(left.plan.schema(), right)?;
         let schema = Arc::new(build_join_schema(left.plan.schema(), right.plan.schema(), &JoinType::Inner)?);
         let both = [left.attributes.as_slice(), &right.attributes].concat();
         let mut scope = Scope::over(self, &both, schema);
@@ -69,12 +84,12 @@ impl Binder<'_> {
             attributes.retain(|attribute| within(&attribute.expr, left.plan.schema()));
         }
         let condition = balanced(conditions, Expr::and);
-        let plan = match factor {
-            TableFactor::Table { version: Some(TableVersion::ForSystemTimeAsOf(time)), .. } => {
+        let plan = match as_of {
+            Some(time) => {
                 let time = Scope::new(self, &left).row_expr(time, "AS OF")?;
                 temporal(self.catalog, left.plan, right.plan, kind, time, condition)?
             }
-            _ => plans::join(left.plan, right.plan, kind, condition)?,
+            None => plans::join(left.plan, right.plan, kind, condition)?,
         };
         Ok(Rows { plan, attributes })
     }
@@ -126,7 +141,10 @@ fn using(scope: &Scope, names: &[Ident], sides: [&Rows; 2], kind: JoinType) -> R
     for name in names {
         let [left, right] = [("left", sides[0]), ("right", sides[1])].map(|(side, rows)| {
             let known = rows.attributes.iter().map(|attribute| attribute.name.as_str());
-            let missing = || unknown(&format!("column on the {side} side of the join,"), &name.value, known);
+            let missing = || {
+                unknown(&format!("column on the {side} side of the join,"), &name.value, known)
+                    .of_class("UNRESOLVED_USING_COLUMN_FOR_JOIN")
+            };
             let found =
                 lookup(&rows.attributes, std::slice::from_ref(name)).and_then(|found| found.ok_or_else(missing));
             found.map(|(expr, _)| expr).map_err(|error| scope.binder.place(error, name.span))

@@ -3,7 +3,7 @@
 use arrow::datatypes::{DataType, TimeUnit};
 use datafusion::common::ScalarValue;
 use datafusion::sql::sqlparser::ast::Value;
-use rillway_time::{Zone, parse_date, parse_local_timestamp, parse_timestamp};
+use rillway_time::{Zone, parse_date, parse_duration, parse_local_timestamp, parse_timestamp};
 
 use crate::error::{Error, Result, refuse};
 
@@ -14,6 +14,7 @@ pub(super) fn value(value: &Value) -> Result<ScalarValue> {
         Value::Number(text, _) => number(text)?,
         Value::SingleQuotedString(text) => ScalarValue::from(text.as_str()),
         Value::HexStringLiteral(digits) => ScalarValue::Binary(Some(bytes(digits)?)),
+        Value::Placeholder(name) => refuse!(@"UNBOUND_SQL_PARAMETER", "the parameter {name} has no value"),
         other => refuse!("{other} is not a literal of Spark SQL"),
     })
 }
@@ -58,7 +59,7 @@ fn bytes(digits: &str) -> Result<Vec<u8>> {
     Ok(nibbles.rchunks(2).rev().map(|pair| pair.iter().fold(0, |byte, nibble| byte * 16 + nibble)).collect())
 }
 
-/// `DATE '…'`, `TIMESTAMP '…'` or `TIMESTAMP_NTZ '…'`.
+/// `DATE '…'`, `TIMESTAMP '…'` or `TIMESTAMP_NTZ '…'`. A program's syntax trees give other types in this form too.
 pub(super) fn typed(data_type: DataType, text: &str) -> Result<ScalarValue> {
     let value = match &data_type {
         DataType::Timestamp(TimeUnit::Microsecond, Some(name)) => {
@@ -69,6 +70,10 @@ pub(super) fn typed(data_type: DataType, text: &str) -> Result<ScalarValue> {
         DataType::Timestamp(..) => {
             parse_local_timestamp(text.as_bytes()).map(|micros| ScalarValue::TimestampMicrosecond(Some(micros), None))
         }
+        DataType::Float32 => text.parse::<f32>().ok().map(ScalarValue::from),
+        DataType::Float64 => text.parse::<f64>().ok().map(ScalarValue::from),
+        DataType::Decimal128(..) => Some(ScalarValue::try_from_string(text.to_owned(), &data_type)?),
+        DataType::Duration(_) => parse_duration(text).ok().map(|micros| ScalarValue::DurationMicrosecond(Some(micros))),
         _ => parse_date(text.as_bytes()).map(|days| ScalarValue::Date32(Some(days))),
     };
     let example = if data_type == DataType::Date32 { "2024-12-31" } else { "2024-12-31 23:59:59" };

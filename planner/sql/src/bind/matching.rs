@@ -12,6 +12,9 @@ use crate::plans::balanced;
 
 impl Scope<'_> {
     pub(super) fn in_list(&mut self, expr: &ast::Expr, list: &[ast::Expr], negated: bool) -> Result<Expr> {
+        if list.is_empty() {
+            return self.expr(expr).map(|_| lit(negated));
+        }
         let ast::Expr::Tuple(left) = expr else { return Ok(self.expr(expr)?.in_list(self.exprs(list)?, negated)) };
         let left = self.exprs(left)?;
         let mut rows = Vec::new();

@@ -7,6 +7,7 @@ mod aggregate_call;
 mod call;
 mod declared;
 mod expr;
+pub mod frame;
 mod from;
 mod generator;
 mod grouping;
@@ -17,14 +18,16 @@ mod literal;
 mod matching;
 mod naming;
 mod query;
+mod range;
 mod scope;
 mod select;
 
 use std::rc::Rc;
+use std::sync::Arc;
 
 use arrow::datatypes::DataType;
 use datafusion::common::DFSchemaRef;
-use datafusion::logical_expr::{Expr, LogicalPlan};
+use datafusion::logical_expr::{AggregateUDF, Expr, LogicalPlan};
 use datafusion::sql::sqlparser::ast::{Ident, ObjectName};
 use datafusion::sql::sqlparser::tokenizer::Span;
 
@@ -58,9 +61,12 @@ struct Attribute {
     expr: Expr,
     /// The second copy of a `USING` column is found only through its qualifier.
     hidden: bool,
+    /// Only the columns of a frame have one.
+    id: Option<frame::ColumnId>,
 }
 
 /// What a `FROM` clause gives.
+#[derive(Debug, Clone)]
 struct Rows {
     plan: LogicalPlan,
     attributes: Vec<Attribute>,
@@ -73,6 +79,17 @@ impl<'a> Binder<'a> {
 
     pub(crate) fn place(&self, error: impl Into<Error>, span: Span) -> Error {
         error.into().at(self.file, span.start)
+    }
+
+    fn attached(&self, name: &str) -> Option<&'a frame::Function> {
+        self.catalog.attached.iter().find(|(other, _)| other == name).map(|(_, function)| function)
+    }
+
+    fn aggregate_function(&self, name: &str) -> Option<&'a Arc<AggregateUDF>> {
+        match self.attached(name) {
+            Some(frame::Function::Aggregate(function)) => Some(function),
+            _ => self.catalog.state().aggregate_functions().get(name),
+        }
     }
 
     pub(crate) fn data_type(&self, text: &str) -> Result<DataType> {
@@ -130,11 +147,14 @@ impl Table {
 
 impl Attribute {
     fn new(qualifier: Option<&str>, name: String, expr: Expr) -> Self {
-        Self { qualifier: qualifier.map(str::to_owned), name, expr, hidden: false }
+        Self { qualifier: qualifier.map(str::to_owned), name, expr, hidden: false, id: None }
     }
 
     fn belongs_to(&self, qualifier: &str) -> bool {
-        self.qualifier.as_deref().is_some_and(|own| same_name(own, qualifier))
+        match qualifier.strip_prefix(frame::MARK) {
+            Some(digits) => self.id.is_some_and(|id| id.is_spelled(digits)),
+            None => self.qualifier.as_deref().is_some_and(|own| same_name(own, qualifier)),
+        }
     }
 }
 

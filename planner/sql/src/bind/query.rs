@@ -68,21 +68,26 @@ impl Binder<'_> {
                 right,
             } => {
                 let kind = if *op == SetOperator::Intersect { JoinType::LeftSemi } else { JoinType::LeftAnti };
-                let (names, plans) = self.widened(vec![self.body(left)?, self.body(right)?])?;
-                let [left, right] = crate::nodes::exactly(plans)?;
-                let (left, right) = (qualify(left, "left")?, qualify(right, "right")?);
-                let on = columns(left.schema()).into_iter().zip(columns(right.schema())).collect();
-                let (left, right, nulls) = (Arc::new(left), Arc::new(right), NullEquality::NullEqualsNull);
-                let join = Join::try_new(left, right, on, None, kind, JoinConstraint::On, nulls, false)?;
-                let plan = LogicalPlan::Distinct(Distinct::All(Arc::new(LogicalPlan::Join(join))));
-                check_plan(&plan)?;
-                Ok(Table { plan, names })
+                self.compared(vec![self.body(left)?, self.body(right)?], kind)
             }
             SetExpr::SetOperation { op, set_quantifier, .. } => {
                 refuse!("{op} {set_quantifier} is not supported. Use {op}, which removes duplicates")
             }
             _ => refuse!("expected SELECT, WITH or VALUES"),
         }
+    }
+
+    /// The distinct rows of the first side that the second has, or lacks.
+    pub(super) fn compared(&self, sides: Vec<Table>, kind: JoinType) -> Result<Table> {
+        let (names, plans) = self.widened(sides)?;
+        let [left, right] = crate::nodes::exactly(plans)?;
+        let (left, right) = (qualify(left, "left")?, qualify(right, "right")?);
+        let on = columns(left.schema()).into_iter().zip(columns(right.schema())).collect();
+        let (left, right, nulls) = (Arc::new(left), Arc::new(right), NullEquality::NullEqualsNull);
+        let join = Join::try_new(left, right, on, None, kind, JoinConstraint::On, nulls, false)?;
+        let plan = LogicalPlan::Distinct(Distinct::All(Arc::new(LogicalPlan::Join(join))));
+        check_plan(&plan)?;
+        Ok(Table { plan, names })
     }
 
     /// A row of unions of one kind is a single node.
@@ -98,10 +103,14 @@ impl Binder<'_> {
             body = left;
         }
         sides.push(body);
-        let (names, plans) =
-            self.widened(sides.into_iter().rev().map(|side| self.body(side)).collect::<Result<_>>()?)?;
+        let sides = sides.into_iter().rev().map(|side| self.body(side)).collect::<Result<_>>()?;
+        self.united(sides, quantifier != SetQuantifier::All)
+    }
+
+    pub(super) fn united(&self, sides: Vec<Table>, distinct: bool) -> Result<Table> {
+        let (names, plans) = self.widened(sides)?;
         let mut plan = LogicalPlan::Union(Union::try_new_with_loose_types(plans.into_iter().map(Arc::new).collect())?);
-        if quantifier != SetQuantifier::All {
+        if distinct {
             plan = LogicalPlan::Distinct(Distinct::All(Arc::new(plan)));
         }
         check_plan(&plan)?;
@@ -153,16 +162,14 @@ impl Binder<'_> {
     fn widened(&self, sides: Vec<Table>) -> Result<(Vec<String>, Vec<LogicalPlan>)> {
         let names = sides.first().map(|first| first.names.clone()).unwrap_or_default();
         if let Some(other) = sides.iter().find(|side| side.names.len() != names.len()) {
-            refuse!("one side has {} columns and another {}. Select the same number", names.len(), other.names.len());
+            refuse!(@"NUM_COLUMNS_MISMATCH", "one side has {} columns and another {}. Select the same number", names.len(), other.names.len());
         }
         let mut types = Vec::new();
         for (index, name) in names.iter().enumerate() {
             let each: Vec<_> = sides.iter().map(|side| side.plan.schema().field(index).data_type().clone()).collect();
-            types.push(
-                self.catalog
-                    .common_type(&each)
-                    .map_err(|error| Error::new(format!("in the column `{name}`, {error}")))?,
-            );
+            types.push(self.catalog.common_type(&each).map_err(|error| {
+                Error::new(format!("in the column `{name}`, {error}")).of_class("INCOMPATIBLE_COLUMN_TYPE")
+            })?);
         }
         let convert = |side: Table| {
             let schema = side.plan.schema().clone();

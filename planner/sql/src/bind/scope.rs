@@ -16,6 +16,9 @@ use crate::error::{Result, refuse, unknown};
 use crate::limits::check_expression;
 use crate::plans::{fresh_column, replace, same_name};
 
+const AMBIGUOUS: &str = "AMBIGUOUS_REFERENCE";
+const NOT_NESTED: &str = "INVALID_EXTRACT_BASE_FIELD_TYPE";
+
 /// The names that the expressions of one clause can use, in the order that they are tried.
 pub(super) struct Scope<'a> {
     pub(super) binder: &'a Binder<'a>,
@@ -55,7 +58,11 @@ impl<'a> Scope<'a> {
     }
 
     pub(super) fn type_of(&self, expr: &Expr) -> Result<DataType> {
-        Ok(expr.get_type(&self.schema)?)
+        let class = match expr {
+            Expr::BinaryExpr(_) => "DATATYPE_MISMATCH.BINARY_OP_DIFF_TYPES",
+            _ => "DATATYPE_MISMATCH.UNEXPECTED_INPUT_TYPE",
+        };
+        expr.get_type(&self.schema).map_err(|error| crate::Error::from(error).of_class(class))
     }
 
     /// Declares a column that a later step of the query adds, and returns its name.
@@ -143,14 +150,18 @@ impl<'a> Scope<'a> {
                 match names().filter(|field| same_name(field, &name.value)).collect::<Vec<_>>()[..] {
                     [field] => self.exact_field(expr, field),
                     [] => Err(unknown("field", &name.value, names())),
-                    _ => refuse!("the field `{}` is ambiguous: the struct has several of that name", name.value),
+                    _ => {
+                        refuse!(@"AMBIGUOUS_REFERENCE_TO_FIELDS", "the field `{}` is ambiguous: the struct has several of that name", name.value)
+                    }
                 }
             }
             DataType::List(item) if matches!(item.data_type(), DataType::Struct(_)) => {
                 self.map_items(expr, item.data_type(), |scope, item| scope.field(item, name))
             }
             DataType::Map(..) => self.subscript(expr, lit(name.value.as_str())),
-            other => refuse!("cannot take the field `{}` of {}, which is not a struct", name.value, type_name(&other)),
+            other => {
+                refuse!(@NOT_NESTED, "cannot take the field `{}` of {}, which is not a struct", name.value, type_name(&other))
+            }
         }
     }
 
@@ -164,13 +175,18 @@ impl<'a> Scope<'a> {
             (DataType::Struct(_), Expr::Literal(ScalarValue::Utf8(Some(name)), _)) => {
                 self.field(expr, &Ident::new(name))
             }
+            (DataType::List(item), Expr::Literal(ScalarValue::Utf8(Some(name)), _))
+                if matches!(item.data_type(), DataType::Struct(_)) =>
+            {
+                self.field(expr, &Ident::new(name))
+            }
             (DataType::Map(..), Expr::Literal(name @ ScalarValue::Utf8(Some(_)), _)) => {
                 self.access(expr, GetFieldAccess::NamedStructField { name })
             }
             (DataType::Map(..) | DataType::List(_) | DataType::LargeList(_) | DataType::FixedSizeList(..), key) => {
                 self.access(expr, GetFieldAccess::ListIndex { key: Box::new(key) })
             }
-            (other, _) => refuse!("[…] needs an array or a map, not {}", type_name(&other)),
+            (other, _) => refuse!(@NOT_NESTED, "[…] needs an array or a map, not {}", type_name(&other)),
         }
     }
 
@@ -234,7 +250,9 @@ fn only<'a>(mut found: impl Iterator<Item = &'a Attribute>) -> Result<Option<Exp
     let Some(second) = found.find(|other| other.expr != first.expr) else { return Ok(Some(first.expr.clone())) };
     let name = &first.name;
     match (&first.qualifier, &second.qualifier) {
-        (Some(a), Some(b)) if !same_name(a, b) => refuse!("`{name}` is ambiguous. Write `{a}.{name}` or `{b}.{name}`"),
-        _ => refuse!("`{name}` is ambiguous: several columns have that name. Tell them apart with aliases"),
+        (Some(a), Some(b)) if !same_name(a, b) => {
+            refuse!(@AMBIGUOUS, "`{name}` is ambiguous. Write `{a}.{name}` or `{b}.{name}`")
+        }
+        _ => refuse!(@AMBIGUOUS, "`{name}` is ambiguous: several columns have that name. Tell them apart with aliases"),
     }
 }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::logical_expr::expr::Sort;
 use datafusion::logical_expr::{Expr, LogicalPlan, Window};
 use datafusion::sql::sqlparser::ast::{self, Distinct, GroupByExpr};
 
@@ -40,50 +41,77 @@ impl Binder<'_> {
         let mut list = SelectList::bind(&mut scope, &select.projection)
             .map_err(|error| window.err().filter(|_| error.message.contains("window`")).unwrap_or(error))?;
         let grouping = Grouping::bind(&mut scope, &select.group_by, &list)?;
-        let mut having = select.having.as_ref().map(|having| grouping.having(&mut scope, having)).transpose()?;
+        let having = select.having.as_ref().map(|having| grouping.having(&mut scope, having)).transpose()?;
         let qualify = select.qualify.as_ref().map(|condition| {
             let bound = scope.expr(condition)?;
             scope.condition(bound, condition)
         });
-        let mut qualify = qualify.transpose()?;
+        let qualify = qualify.transpose()?;
         scope.aliases_first = true;
-        let mut keys = order.map(|order| list.order_by(&mut scope, order)).transpose()?.unwrap_or_default();
-        let mut on = match &select.distinct {
+        let keys = order.map(|order| list.order_by(&mut scope, order)).transpose()?.unwrap_or_default();
+        let on = match &select.distinct {
             Some(Distinct::On(on)) => on.iter().map(|key| list.key(&mut scope, key)).collect::<Result<_>>()?,
             _ => Vec::new(),
         };
 
-        let early = grouping.needs(&list.deferred, list.items.iter().map(|item| &item.expr).chain(&having));
-        plan = compute(plan, list.deferred.drain(..early))?;
-        let added = list.deferred.iter().map(|(name, _)| name).chain(list.generators.iter().map(|made| &made.column));
-        let added: Vec<_> = added.cloned().collect();
-        let names: Vec<_> = list.items.iter().map(|item| (item.name.clone(), item.expr.clone())).collect();
-        let mut late: Vec<&mut Expr> = list.items.iter_mut().map(|item| &mut item.expr).collect();
-        late.extend(keys.iter_mut().map(|key| &mut key.expr).chain(&mut on).chain(&mut qualify));
-        late.extend(list.generators.iter_mut().map(|generator| &mut generator.list));
-        let deferred = list.deferred.iter_mut().map(|(_, expr)| expr);
-        let mut all: Vec<_> = late.iter_mut().map(|expr| &mut **expr).chain(deferred).chain(&mut having).collect();
-        let is_aggregate = |expr: &Expr| contains(expr, |part| matches!(part, Expr::AggregateFunction(_)));
-        if select.having.is_some() || grouping.is_explicit() || all.iter().any(|expr| is_aggregate(expr)) {
-            plan = grouping.apply(plan, &mut all, &added, &names)?;
-        }
-        plan = compute(plan, list.deferred.drain(..))?;
-        if let Some(having) = having {
-            plan = filter(plan, having)?;
-        }
-        plan = analytic(plan, &mut late, &added)?;
-        if let Some(qualify) = qualify {
-            plan = filter(plan, qualify)?;
-        }
-        for generator in std::mem::take(&mut list.generators) {
-            plan = generator.apply(plan)?;
-        }
+        let mut clauses = Clauses { having, qualify, keys, on };
+        let plan = evaluate(plan, &mut list, grouping, &mut clauses)?;
+        let Clauses { keys, on, .. } = clauses;
         match &select.distinct {
             None | Some(Distinct::All) => list.finish(plan, keys),
             Some(Distinct::Distinct) => list.finish_distinct(plan, keys),
             Some(Distinct::On(_)) => list.finish_distinct_on(plan, on, keys),
         }
     }
+}
+
+/// What follows the select list.
+#[derive(Default)]
+pub(super) struct Clauses {
+    having: Option<Expr>,
+    qualify: Option<Expr>,
+    keys: Vec<Sort>,
+    on: Vec<Expr>,
+}
+
+pub(super) fn is_aggregate(expr: &Expr) -> bool {
+    contains(expr, |part| matches!(part, Expr::AggregateFunction(_)))
+}
+
+/// Adds the steps that the items and clauses need, after which each of them is computed from one row.
+pub(super) fn evaluate(
+    mut plan: LogicalPlan,
+    list: &mut SelectList,
+    grouping: Grouping,
+    clauses: &mut Clauses,
+) -> Result<LogicalPlan> {
+    let (mut having, mut qualify) = (clauses.having.take(), clauses.qualify.take());
+    let (Clauses { keys, on, .. }, has_having) = (clauses, having.is_some());
+    let early = grouping.needs(&list.deferred, list.items.iter().map(|item| &item.expr).chain(&having));
+    plan = compute(plan, list.deferred.drain(..early))?;
+    let added = list.deferred.iter().map(|(name, _)| name).chain(list.generators.iter().map(|made| &made.column));
+    let added: Vec<_> = added.cloned().collect();
+    let names: Vec<_> = list.items.iter().map(|item| (item.name.clone(), item.expr.clone())).collect();
+    let mut late: Vec<&mut Expr> = list.items.iter_mut().map(|item| &mut item.expr).collect();
+    late.extend(keys.iter_mut().map(|key| &mut key.expr).chain(on.iter_mut()).chain(&mut qualify));
+    late.extend(list.generators.iter_mut().map(|generator| &mut generator.list));
+    let deferred = list.deferred.iter_mut().map(|(_, expr)| expr);
+    let mut all: Vec<_> = late.iter_mut().map(|expr| &mut **expr).chain(deferred).chain(&mut having).collect();
+    if has_having || grouping.is_explicit() || all.iter().any(|expr| is_aggregate(expr)) {
+        plan = grouping.apply(plan, &mut all, &added, &names)?;
+    }
+    plan = compute(plan, list.deferred.drain(..))?;
+    if let Some(having) = having {
+        plan = filter(plan, having)?;
+    }
+    plan = analytic(plan, &mut late, &added)?;
+    if let Some(qualify) = qualify {
+        plan = filter(plan, qualify)?;
+    }
+    for generator in std::mem::take(&mut list.generators) {
+        plan = generator.apply(plan)?;
+    }
+    Ok(plan)
 }
 
 /// The time window in `GROUP BY`, which the select list knows by name.

@@ -211,6 +211,7 @@ impl<'a> Lexer<'a> {
             '|' => Token::Pipe,
             '^' => Token::Caret,
             '~' => Token::Tilde,
+            '?' => Token::Placeholder("?".to_owned()),
             '!' => Token::ExclamationMark,
             '‘' | '’' | '“' | '”' => refuse!("this is a typographic quote. Write strings in plain quotes: '"),
             '$' => refuse!("unexpected character. ${{NAME}} works only inside the quotes of an option's value"),

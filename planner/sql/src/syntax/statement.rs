@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use datafusion::sql::sqlparser::ast::{Expr, Ident, Query, Value};
+use datafusion::sql::sqlparser::ast::{Expr, Ident, Query, SelectItem, Value};
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::{Location, Token, TokenWithSpan};
 
@@ -61,6 +61,12 @@ impl<'a> StatementParser<'a> {
         let query = self.run(Parser::parse_query)?;
         self.finish()?;
         Ok(query)
+    }
+
+    /// An item of a select list that runs to the end of the text.
+    pub(super) fn item(&mut self) -> Result<SelectItem> {
+        let item = self.run(Parser::parse_select_item)?;
+        self.finish().map(|()| item)
     }
 
     fn create(&mut self, place: String) -> Result<Statement> {
