@@ -85,7 +85,8 @@ async fn a_report_names_only_the_tasks_that_had_rows_and_the_backlog_that_is_lef
 
     let (tasks, line) = lines.lock().unwrap().remove(0);
     assert_eq!((tasks, line["tasks"].as_array().unwrap().len()), (65, 2));
-    assert_eq!(line["nodeRows"], json!([[1, 1], [1, 1], [1, 0], [0, 0]]));
+    // The source, its watermark, the filter of rows without a time, the aggregate and the sink.
+    assert_eq!(line["nodeRows"], json!([[1, 1], [1, 1], [1, 1], [1, 0], [0, 0]]));
     assert_eq!((&line["sources"][0]["backlog"], &line["sources"][0]["backlogUnit"]), (&json!(2), &json!("records")));
 }
 
