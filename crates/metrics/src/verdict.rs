@@ -269,12 +269,12 @@ impl QueryView {
         } else {
             format!("partition `{}` of `{}`", input.name, source.whole.name)
         };
-        Some(Holder {
-            source,
-            input,
-            name,
-            is_behind: self.watermarked().any(|(_, it)| it.watermark > input.watermark),
-        })
+        // Inputs that fall silent together are always a little apart, and none of them is to blame.
+        let is_ahead = |(_, other): (_, &InputView)| {
+            let margin = if self.is_silent(other) { self.window } else { 0.0 };
+            other.watermark.map(|time| time - margin) > input.watermark
+        };
+        Some(Holder { source, input, name, is_behind: self.watermarked().any(is_ahead) })
     }
 
     fn is_silent(&self, input: &InputView) -> bool {

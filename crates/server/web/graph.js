@@ -8,8 +8,8 @@ import { needsAttention, tone } from "./parts.js";
 
 /** @import {GraphNode, Verdict, View} from "./types.js" */
 
-const [HEIGHT, LOW, LANE, MARGIN, GAP] = [84, 64, 100, 16, 62];
-const [NARROWEST, WIDEST] = [116, 220];
+const [HEIGHT, LOW, LANE, MARGIN, GAP] = [84, 64, 102, 16, 58];
+const [NARROWEST, WIDEST] = [108, 220];
 
 /**
  * What heads a node's card, what follows, and its one figure.

@@ -41,6 +41,28 @@ const CHARTS = [
   },
 ];
 
+/** Rows come in bursts, as windows close, so a rate is drawn as the mean of this many points. */
+const SMOOTHED = 4;
+
+/**
+ * @param {Point} point
+ * @param {number} at
+ * @param {Point[]} points
+ * @returns {Point}
+ */
+function smoothed(point, at, points) {
+  const recent = points.slice(Math.max(0, at + 1 - SMOOTHED), at + 1);
+  const mean = (/** @type {"rowsIn" | "rowsOut" | "lateRows" | "badRows"} */ name) =>
+    recent.reduce((sum, it) => sum + it[name], 0) / recent.length;
+  return {
+    ...point,
+    rowsIn: mean("rowsIn"),
+    rowsOut: mean("rowsOut"),
+    lateRows: mean("lateRows"),
+    badRows: mean("badRows"),
+  };
+}
+
 /** @param {Point[]} points */
 export function charts(points) {
   const spans = choice("How far back", ["5m", "1h", "24h"], app.span, (span) => {
@@ -50,6 +72,7 @@ export function charts(points) {
   if (points.length === 0) return panel("Over time", spans, empty("Too little time has passed for this chart."));
   const rows = app.width > 1080 ? [3, 4] : app.width > 720 ? [2, 2, 3] : CHARTS.map(() => 1);
   const widths = rows.flatMap((across) => Array(across).fill(Math.floor((app.width - 2) / across)));
-  const all = CHARTS.map((one, at) => chart(one, points, widths[at]));
+  const drawn = points.map(smoothed);
+  const all = CHARTS.map((one, at) => chart(one, drawn, widths[at]));
   return panel("Over time", spans, h("div.charts", {}, all));
 }

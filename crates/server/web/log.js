@@ -21,7 +21,7 @@ export function logTable(lines) {
   const task = (/** @type {LogLine} */ { node, operator, task }) =>
     node !== undefined &&
     h("a.clipped", { href: link({ query, node: String(node), task: task?.toString() }), title: operator }, [
-      task === undefined ? "" : `${task} of `,
+      task === undefined ? "" : `task ${task} of `,
       operator,
     ]);
   return h("div.log", {}, [

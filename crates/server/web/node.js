@@ -91,7 +91,11 @@ export function nodePanel(node, view, lines) {
     h("a.button", { href: link({ query }), title: "Escape" }, "Close"),
   ];
   const tasks = view.tasks.filter((it) => isOwner(it.node));
-  const own = lines.filter((line) => isOwner(line.node) && (task === undefined || String(line.task) === task));
+  // What is said of a source as a whole comes from no task.
+  const namesIt = (/** @type {LogLine} */ { message }) => source && message.includes(`\`${source.name}\``);
+  const own = lines.filter(
+    (line) => (isOwner(line.node) || namesIt(line)) && (task === undefined || String(line.task) === task),
+  );
   return h("div.drill", {}, [
     panel(
       node.label,
@@ -104,7 +108,7 @@ export function nodePanel(node, view, lines) {
       source && partitions(source),
       h("h3", {}, owners[0] === node ? "Tasks" : "The tasks that it runs in"),
       taskTable(tasks, owners, node),
-      h("h3", {}, task === undefined ? "Their log" : `Log of task ${task}`),
+      h("h3", {}, task === undefined ? "Log" : `Log of task ${task}`),
       logTable(own),
     ),
   ]);

@@ -14,8 +14,8 @@ import { stateTab } from "./state.js";
 /** @import {Info, Live, LogLine, View} from "./types.js" */
 
 export const TABS = ["pipeline", "state", "log", "definition"];
-/** A warning is shown beside the verdict for this many seconds. */
-const FRESH = 60;
+/** The causes that a warning may explain, as when a source cannot be reached. */
+const UNEXPLAINED = ["starting", "stuck", "no-input"];
 
 /** @type {{name: string, verb: string | null, error: string | null} | null} The last button that was pressed. */
 let action = null;
@@ -65,8 +65,9 @@ function title({ info, view }) {
  * @param {LogLine[]} lines
  */
 function answer({ info, verdict, view }, lines) {
-  const warning = verdict.cause !== "failed" && verdict.cause !== "flowing" && lines.findLast(isWarning);
-  const isFresh = warning && view && view.now - Date.parse(warning.time) / 1000 < FRESH;
+  const warning = UNEXPLAINED.includes(verdict.cause) && lines.findLast(isWarning);
+  const age = warning && view ? Math.max(0, view.now - Date.parse(warning.time) / 1000) : Infinity;
+  const isFresh = warning && view && age < Math.min(view.checkpointAge, view.now - view.startedAt);
   const retry = info.retryAt && view && Math.max(1, Math.ceil(Date.parse(info.retryAt) / 1000 - view.now));
   const cure = retry ? `It is tried again in ${duration(retry)}, and goes on from its last commit.` : verdict.cure;
   const about = link({ query: place().query, node: String(verdict.node) });
@@ -75,7 +76,7 @@ function answer({ info, verdict, view }, lines) {
     h("div", {}, [
       h("p.sentence", {}, prose(verdict.sentence)),
       cure && h("p.cure", {}, prose(cure)),
-      isFresh && h("p.cure", {}, "Just logged: ", prose(warning.message)),
+      isFresh && h("p.cure", {}, `Logged ${duration(age)} ago: `, prose(warning.message)),
     ]),
     verdict.node !== null && h("a.button", { href: about }, "Show"),
   ]);

@@ -29,6 +29,9 @@ async fn a_source_that_never_spoke_is_named_before_any_epoch_and_after() {
     expect(&rig, Cause::Flowing, &[]);
     rig.pass(300);
     expect(&rig, Cause::Held, &["held at 2027-01-15 12:00:20 UTC by the source `b`", "no row for 5 minutes"]);
+    rig.feed("b", &[("x", 98)]).await;
+    rig.pass(300);
+    expect(&rig, Cause::NoInput, &["by the source `b`", "Only a later row"]);
     query.stop().await.unwrap();
     expect(&rig, Cause::Ended, &[]);
 }
