@@ -66,7 +66,8 @@ pub(crate) fn conformed(physical: Arc<dyn ExecutionPlan>, context: Arc<TaskConte
             .map(|(column, field)| cast_with_options(column, field.data_type(), &strict));
         let mut columns = columns.collect::<Result<Vec<_>, _>>()?;
         columns.resize_with(schema.fields().len(), || Arc::new(StringArray::from(vec!["+"; rows.num_rows()])));
-        Ok(RecordBatch::try_new(schema.clone(), columns)?)
+        let count = arrow::array::RecordBatchOptions::new().with_row_count(Some(rows.num_rows()));
+        Ok(RecordBatch::try_new_with_options(schema.clone(), columns, &count)?)
     };
     Ok(execute_stream(physical, context)?.map(conform).boxed())
 }

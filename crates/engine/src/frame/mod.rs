@@ -83,7 +83,7 @@ impl DataFrame {
         if let [only] = &sources[..]
             && only.late_rows.is_some()
         {
-            self.session.catalog.add_plan(&only.name, self.plan.clone())?;
+            self.session.catalog.replace(&only.name, &rillway_sql::frame::Frame::of(self.plan.clone()))?;
         }
         Ok(self)
     }
