@@ -1,0 +1,40 @@
+//! Follows a watermark's column up a plan.
+
+use datafusion::logical_expr::{Distinct, Expr, LogicalPlan};
+use rillway_planner::CustomNode;
+use rillway_sql::nodes::{DedupWithinWatermark, Watermark, downcast};
+
+/// The name of a column of `plan` that is event time.
+pub(super) fn event_time(plan: &LogicalPlan) -> Option<String> {
+    timed(plan).first().map(|&place| plan.schema().field(place).name().clone())
+}
+
+/// The places of all such columns, the latest watermark's first.
+fn timed(plan: &LogicalPlan) -> Vec<usize> {
+    let columns = |input: &LogicalPlan| {
+        let all = input.schema().columns();
+        Vec::from_iter(timed(input).into_iter().map(|place| all[place].clone()))
+    };
+    let among = |input: &LogicalPlan, exprs: &[Expr]| {
+        let place = |time| exprs.iter().position(|expr| expr.clone().unalias().try_as_col() == Some(&time));
+        columns(input).into_iter().filter_map(place).collect()
+    };
+    if let Some(watermark) = downcast::<Watermark>(plan) {
+        return Vec::from_iter(watermark.time.try_as_col().and_then(|time| plan.schema().maybe_index_of_column(time)));
+    } else if let Some(function) = downcast::<CustomNode>(plan) {
+        return Vec::from_iter(function.output_time);
+    }
+    match plan {
+        LogicalPlan::Projection(projection) => among(&projection.input, &projection.expr),
+        LogicalPlan::Aggregate(aggregate) => among(&aggregate.input, &aggregate.group_expr),
+        LogicalPlan::Distinct(Distinct::On(distinct)) => among(&distinct.input, &distinct.select_expr),
+        LogicalPlan::SubqueryAlias(_) | LogicalPlan::Union(_) => {
+            plan.inputs().first().map(|input| timed(input)).unwrap_or_default()
+        }
+        LogicalPlan::Extension(_) if downcast::<DedupWithinWatermark>(plan).is_none() => Vec::new(),
+        _ => {
+            let passed = plan.inputs().into_iter().flat_map(columns);
+            passed.filter_map(|time| plan.schema().maybe_index_of_column(&time)).collect()
+        }
+    }
+}
