@@ -123,8 +123,8 @@ def random_faults_with_the_checkpoint_on_s3_change_no_row(binary: Path) -> None:
             else:
                 # It wakes once others have done its work, in the middle of what it was doing.
                 cluster.signal(worker, signal.SIGSTOP)
-                done = job.input_rows()
-                job.wait_until(lambda done=done: orders.add() or job.input_rows() > done + 3000, "other workers")  # type: ignore[misc]
+                for _ in range(6):
+                    publishes()
                 cluster.signal(worker, signal.SIGCONT)
         publishes()
         finish(job)

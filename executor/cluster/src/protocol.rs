@@ -225,6 +225,8 @@ pub(crate) enum Failure {
     Lasting(String),
     /// Another attempt may succeed.
     Passing(String),
+    /// The shuffle gave it too much or too little, as it can after a worker is lost. The job must be submitted again.
+    Misdelivered(String),
 }
 
 impl From<Error> for Failure {
@@ -251,7 +253,9 @@ impl Failure {
         match self {
             Self::Refused(text) => Error::Refused(format!("on the worker {worker}: {text}")),
             Self::Data(text) => Error::Data(text),
-            Self::Lasting(text) | Self::Passing(text) => Error::Failed(format!("on the worker {worker}: {text}")),
+            Self::Lasting(text) | Self::Passing(text) | Self::Misdelivered(text) => {
+                Error::Failed(format!("on the worker {worker}: {text}"))
+            }
         }
     }
 }

@@ -88,6 +88,7 @@ impl Jobs {
                         failures += 1;
                         cause.clone()
                     }
+                    Some((Failure::Misdelivered(cause), _)) => cause.clone(),
                     Some((failure, worker)) => return Err(failure.clone().on(worker)),
                     None if answers.agree(drafts.iter().map(|draft| draft.orders.len())) => return Ok(answers),
                     None => "a task ran twice, with two results".to_owned(),

@@ -3,7 +3,7 @@
 //! A task is a function of its order, the state that the order names and the parcels that it gets. It writes only under
 //! the name of its own attempt, so any number of attempts may run, and the driver picks one.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -18,7 +18,7 @@ use super::run::LoadedRun;
 use super::sinks::{self, Carried};
 use super::{Done, Worker, failed, first_outlet, new_attempt};
 use crate::parcel::{Label, Parcel, decode};
-use crate::protocol::{EpochDuty, Note, Order, Report, garbled, lineage, rounds};
+use crate::protocol::{EpochDuty, Failure, Note, Order, Report, garbled, lineage, rounds};
 use crate::round::Round;
 
 /// What the last attempt at a task left on this worker.
@@ -71,8 +71,11 @@ impl Task {
             return Ok(failed(&self.round, from.1, None));
         }
         let sent = notes.iter().flat_map(|note| own.iter().filter_map(|stage| note.parcels.get(stage))).sum::<usize>();
-        if notes.len() != self.earlier_tasks() || rows.len() != sent {
-            return Err(garbled("a task did not get all that was sent to it"));
+        let senders = BTreeSet::from_iter(notes.iter().map(|note| note.from));
+        if [senders.len(), notes.len()] != [self.earlier_tasks(); 2] || rows.len() != sent {
+            let (heard, tasks) = (Vec::from_iter(notes.iter().map(|note| note.from)), self.earlier_tasks());
+            let cause = format!("task {from:?} got {} of {sent} parcels, from {heard:?} of {tasks} tasks", rows.len());
+            return Ok(failed(&self.round, from.1, Some(Failure::Misdelivered(cause))));
         }
         let lineage = lineage(notes.iter().map(|note| (note.from, note.digest)));
         let given = xxh3_64(&serde_json::to_vec(&(&self.duty, &self.order, lineage)).map_err(garbled)?);
