@@ -7,7 +7,6 @@ use indicatif::{MultiProgress, ProgressDrawTarget};
 use rillway_metrics::{Level, LogLayer, LogLine, Logs};
 use serde_json::Value;
 use tracing_subscriber::layer::SubscriberExt;
-use tracing_subscriber::util::SubscriberInitExt;
 
 use crate::telemetry::{LogFlags, LogFormat};
 
@@ -22,7 +21,10 @@ pub(crate) fn install(flags: &LogFlags) -> MultiProgress {
         LogFormat::Plain => print(&above, &plain(line, level > Level::Warn)),
         LogFormat::Json => print(&above, &json(line)),
     };
-    tracing_subscriber::registry().with(LogLayer::new(Logs::global().clone(), level, write)).init();
+    // What libraries write to `log` stays out: it is about their own retries, and a failure that lasts comes as an error.
+    let subscriber = tracing_subscriber::registry().with(LogLayer::new(Logs::global().clone(), level, write));
+    // It fails only if there is one already.
+    let _ = tracing::subscriber::set_global_default(subscriber);
     bars
 }
 

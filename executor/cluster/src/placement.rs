@@ -53,7 +53,7 @@ pub(crate) fn executor_id(name: &str, cores: usize) -> String {
     format!("{name}/{cores}/{}", uuid::Uuid::new_v4().simple())
 }
 
-fn name_and_cores(executor_id: &str) -> (&str, usize) {
+pub(crate) fn name_and_cores(executor_id: &str) -> (&str, usize) {
     let mut parts = executor_id.rsplitn(3, '/').skip(1);
     let cores = parts.next().and_then(|cores| cores.parse().ok()).unwrap_or(1_usize);
     (parts.next().unwrap_or(executor_id), cores.max(1))

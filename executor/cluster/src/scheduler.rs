@@ -6,15 +6,18 @@ use std::time::Duration;
 
 use ballista_core::config::TaskSchedulingPolicy;
 use ballista_scheduler::cluster::BallistaCluster;
+use ballista_scheduler::cluster::event::ClusterStateEvent;
 use ballista_scheduler::config::{SchedulerConfig, TaskDistributionPolicy};
 use ballista_scheduler::scheduler_process::{create_scheduler, start_grpc_service_with_listener};
 use datafusion::execution::SessionStateBuilder;
 use datafusion_proto::protobuf::{LogicalPlanNode, PhysicalPlanNode};
+use futures::StreamExt;
 use rillway_driver::{Error, Result};
 use tokio::net::{TcpListener, TcpSocket};
+use tokio::task::JoinSet;
 
 use crate::address::{host_of, warn_if_open};
-use crate::placement::{Placement, TRIES};
+use crate::placement::{Placement, TRIES, name_and_cores};
 use crate::round::Codec;
 
 /// The largest message: a job's plan, which has every split of an epoch.
@@ -102,9 +105,28 @@ impl Scheduler {
         };
         let serve = async {
             let cluster = BallistaCluster::new_from_config(&config).await?;
+            let mut changes = cluster.cluster_state().cluster_state_events().await?;
+            let mut announcer = JoinSet::new();
+            announcer.spawn(async move {
+                while let Some(change) = changes.next().await {
+                    announce(&change);
+                }
+            });
             let scheduler = create_scheduler::<LogicalPlanNode, PhysicalPlanNode>(cluster, Arc::new(config)).await?;
             start_grpc_service_with_listener(self.listener, scheduler).await
         };
         serve.await.map_err(|cause| Error::Failed(format!("the scheduler failed: {cause}")))
+    }
+}
+
+fn announce(change: &ClusterStateEvent) {
+    match change {
+        ClusterStateEvent::RegisteredExecutor { executor_id } => {
+            let (name, cores) = name_and_cores(executor_id);
+            tracing::info!("the worker {name} has joined, with {cores} cores");
+        }
+        ClusterStateEvent::RemovedExecutor { executor_id } => {
+            tracing::warn!("the worker {} has left, or does not answer", name_and_cores(executor_id).0);
+        }
     }
 }
