@@ -58,6 +58,31 @@ def one_checkpoint_moves_between_a_process_and_a_cluster(binary: Path) -> None:
         orders.assert_totals()
 
 
+def roll_back(job: Job, epoch: int) -> None:
+    command = [str(job.binary), "rollback", "checkpoint", "--to", str(epoch)]
+    done = subprocess.run(command, cwd=job.folder, env=job.env, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stderr
+
+
+def what_workers_wrote_is_rolled_back_and_queried(binary: Path) -> None:
+    with Cluster(binary) as cluster, Job(binary, job_text(TOTALS), on(cluster)) as job:
+        orders = Orders(job)
+        orders.add(16)
+        job.run()
+        kept = job.progress()[-1]
+        job.write(job_text(TOTALS.replace("FROM orders", "FROM orders WHERE item < 9")))
+        orders.add(16)
+        job.run()
+        roll_back(job, kept["batchId"])
+        command = [str(binary), "state", "checkpoint", "SELECT count(*) AS n FROM result_dedup", "--format=json"]
+        assert json.loads(subprocess.check_output(command, cwd=job.folder)) == {
+            "n": kept["stateOperators"][0]["numRowsTotal"]
+        }
+        job.write(job_text(TOTALS))
+        finish(job)
+        orders.assert_totals()
+
+
 def state_stays_warm_and_follows_workers_as_they_come_and_go(binary: Path) -> None:
     port = free_port()
     with Cluster(binary) as cluster, Job(binary, job_text(TOTALS), on(cluster, "--partitions", "6")) as job:
@@ -215,6 +240,8 @@ def workers_write_postgres_with_their_own_password(binary: Path) -> None:
                 cluster.kill(f"w{number % 2}")
                 cluster.start_worker(f"w{number % 2}")
             finish(job)
+            roll_back(job, 9)
+            finish(job)
             orders.assert_totals([json.loads(row) for row in server.psql("SELECT to_json(totals) FROM totals")])
 
             with Cluster(binary, 1, env={}) as bare:
@@ -290,6 +317,7 @@ if __name__ == "__main__":
         None,
         [
             one_checkpoint_moves_between_a_process_and_a_cluster,
+            what_workers_wrote_is_rolled_back_and_queried,
             state_stays_warm_and_follows_workers_as_they_come_and_go,
             random_faults_with_the_checkpoint_on_s3_change_no_row,
             tasks_that_run_twice_with_random_keys_lose_no_row,

@@ -118,6 +118,11 @@ impl Stages {
         self.stages.len()
     }
 
+    /// Which partition owns each key.
+    pub fn partitioner(&self) -> Partitioner {
+        self.partitioner
+    }
+
     /// How many partitions `stage` has.
     pub fn partitions(&self, stage: usize) -> usize {
         if self.stages[stage].node.routing == 0 { 1 } else { self.partitioner.partitions() }

@@ -163,7 +163,11 @@ impl Task {
             let mut partition = Partition::new(stages, stage, task, self.run.backend.as_ref())?;
             for table in stages.tables_of(stage) {
                 let name = &table.spec.name;
-                let Some(files) = self.files.get(name).filter(|files| !files.0.is_empty()) else { continue };
+                let mut files = self.files.get(name).cloned().unwrap_or_default();
+                files.0.retain(|file| file.concerns(stages.partitioner(), task));
+                if files.0.is_empty() {
+                    continue;
+                }
                 tracing::info!("reading partition {task} of the state {name} from the checkpoint");
                 let folder = self.run.folder.child("state").child(name);
                 files.replay(&folder, &table.spec, |change| partition.restore(stages, name, &change)).await?;

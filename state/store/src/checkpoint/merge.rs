@@ -48,16 +48,21 @@ pub(super) async fn merge(
     let (mut shares, mut outputs) = (vec![Share { files: inputs, rows, depth: 0 }], Vec::new());
     while let Some(Share { files, rows, depth }) = shares.pop() {
         if rows > max_rows {
-            let count = rows.div_ceil(max_rows).min(MAX_SHARES);
+            // With room to spare, so that few shares are cut twice.
+            let count = (rows + rows / 8).div_ceil(max_rows).min(MAX_SHARES);
             let parts = split(&writer, &files, count as usize, depth).await?;
-            shares.extend(parts.into_iter().map(|files| Share { files, rows: rows.div_ceil(count), depth: depth + 1 }));
+            shares.extend(parts.into_iter().map(|files| {
+                // Key groups may be far from even, and a hash of each row is not.
+                let rows = if depth == 0 { files.iter().map(|file| file.rows).sum() } else { rows.div_ceil(count) };
+                Share { files, rows, depth: depth + 1 }
+            }));
         } else {
             survivors.seen.clear();
             for input in files.iter().rev() {
                 let changes = segment::read(&writer.folder, &writer.spec, input).await?;
                 survivors = spawn_blocking(move || survivors.sift(&changes).map(|()| survivors)).await??;
                 if survivors.bytes >= SEGMENT_BYTES {
-                    outputs.extend(writer.write(survivors.take(), level).await?);
+                    outputs.extend(writer.write_placed(survivors.take(), level).await?);
                 }
             }
         }
@@ -65,7 +70,7 @@ pub(super) async fn merge(
             writer.folder.delete(&file.name).await?;
         }
     }
-    outputs.extend(writer.write(survivors.take(), level).await?);
+    outputs.extend(writer.write_placed(survivors.take(), level).await?);
     Ok(outputs)
 }
 

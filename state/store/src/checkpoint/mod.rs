@@ -42,7 +42,7 @@ pub async fn write_changes(
     writer: &str,
     changes: Vec<Change>,
 ) -> Result<Vec<Segment>> {
-    SegmentWriter::new(folder, spec, writer).write(changes, 0).await
+    SegmentWriter::new(folder, spec, writer).write_placed(changes, 0).await
 }
 
 /// The checkpoint files of one table.

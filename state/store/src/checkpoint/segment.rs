@@ -15,7 +15,7 @@ use rillway_storage::Folder;
 use serde::{Deserialize, Serialize};
 
 use super::writer::SEGMENT_BYTES;
-use crate::{Change, Error, Result, TableSpec};
+use crate::{Change, Error, KeyGroup, Partitioner, Result, TableSpec};
 
 const VERSION_KEY: &str = "rillway.state.version";
 const VERSION: &str = "1";
@@ -37,10 +37,19 @@ pub struct Segment {
     /// How many of its batches count, if not all: a version may end within a file that several epochs share.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub batches: Option<usize>,
+    /// The first and the last key group that it may have rows of, if that is known. Other partitions need not read it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub key_groups: Option<(u16, u16)>,
 }
 
 impl Segment {
     pub(super) const SNAPSHOT: u8 = u8::MAX;
+
+    /// Whether it may have rows of this partition.
+    pub fn concerns(&self, partitioner: Partitioner, partition: usize) -> bool {
+        let owner = |group| partitioner.owner(KeyGroup(group));
+        self.key_groups.is_none_or(|(first, last)| (owner(first)..=owner(last)).contains(&partition))
+    }
 }
 
 fn stored_schema(spec: &TableSpec) -> SchemaRef {
@@ -79,7 +88,7 @@ pub(super) fn encode(spec: &TableSpec, name: String, level: u8, changes: Vec<Cha
     }
     let contents = Bytes::from(writer.into_inner()?);
     let (bytes, crc32) = (contents.len() as u64, crc32fast::hash(&contents));
-    Ok((Segment { name, rows, bytes, crc32, level, batches: None }, contents))
+    Ok((Segment { name, rows, bytes, crc32, level, batches: None, key_groups: None }, contents))
 }
 
 /// A file's contents, once they have proved to be those that the log names.

@@ -1,4 +1,5 @@
-//! Cuts a history that is too large to merge at once into shares, by a hash of each row's key and id.
+//! Cuts a history that is too large to merge at once into shares: first by key group, so that a partition finds its rows
+//! in few of the merged files, and then by a hash of each row's key and id.
 
 use arrow::array::UInt32Array;
 use arrow::compute::take_record_batch;
@@ -8,7 +9,7 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 use super::segment::{self, Segment};
 use super::writer::{SEGMENT_BYTES, SegmentWriter};
 use crate::codec::Codec;
-use crate::{Change, Result, TableSpec};
+use crate::{Change, Partitioner, Result, TableSpec};
 
 /// More shares than this would make the files too small. Larger histories are cut twice.
 pub(super) const MAX_SHARES: u64 = 64;
@@ -40,6 +41,12 @@ pub(super) async fn split(
 fn deal(spec: &TableSpec, changes: Vec<Change>, seed: u64, mut shares: Vec<Vec<Change>>) -> Result<Vec<Vec<Change>>> {
     let codec = Codec::new(&spec.schema.fields()[..spec.identity_columns()])?;
     for change in changes {
+        if seed == 0 {
+            for (share, rows) in Partitioner::new(shares.len()).split(change.rows(), spec.routing_columns)? {
+                shares[share].push(change.with_rows(rows));
+            }
+            continue;
+        }
         let identities = codec.encode(&change.rows().columns()[..spec.identity_columns()])?;
         let mut picks = vec![Vec::new(); shares.len()];
         for row in 0..change.rows().num_rows() {

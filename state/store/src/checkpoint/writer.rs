@@ -10,7 +10,7 @@ use tokio::task::spawn_blocking;
 use super::join::{SHORTEST_RUN, join};
 use super::manifest::Cut;
 use super::segment::{self, Segment};
-use crate::{Change, Result, TableSpec};
+use crate::{Change, KeyGroup, Result, TableSpec};
 
 /// A file is closed once it has this many bytes, so that none takes much memory to write or to read.
 pub(super) const SEGMENT_BYTES: usize = 32 << 20;
@@ -35,6 +35,22 @@ impl SegmentWriter {
         let mut segments = Vec::new();
         self.write_epochs(vec![changes], level, &mut segments).await?;
         Ok(segments)
+    }
+
+    /// The same, with the key groups of `changes` noted on the files.
+    pub(super) async fn write_placed(&self, changes: Vec<Change>, level: u8) -> Result<Vec<Segment>> {
+        let routing = self.spec.routing_columns;
+        let place = move || {
+            let mut groups = None::<(u16, u16)>;
+            for rows in changes.iter().map(Change::rows) {
+                for KeyGroup(group) in KeyGroup::of(&rows.columns()[..routing], rows.num_rows())? {
+                    groups = Some(groups.map_or((group, group), |(first, last)| (first.min(group), last.max(group))));
+                }
+            }
+            Ok::<_, crate::Error>((changes, groups))
+        };
+        let (changes, key_groups) = spawn_blocking(place).await??;
+        Ok(self.write(changes, level).await?.into_iter().map(|file| Segment { key_groups, ..file }).collect())
     }
 
     /// Adds files that all of `epochs` share to `segments`, and says where each epoch ends.

@@ -236,3 +236,19 @@ async fn one_huge_change_is_cut_into_files_that_are_cheap_to_read() {
     assert!(archive.manifest().0.iter().all(|segment| segment.bytes < 40 << 20));
     assert_eq!(replayed(&archive).await.2, 3_000_000);
 }
+
+#[tokio::test]
+async fn a_partition_needs_only_the_files_that_have_its_key_groups() {
+    let (folder, partitioner) = (Folder::memory(), Partitioner::new(4));
+    let all = RecordBatch::try_new(spec().schema, vec![numbers(0..1_000), numbers(0..1_000)]).unwrap();
+    let mut files = Vec::new();
+    for (partition, rows) in partitioner.split(&all, 1).unwrap() {
+        let writer = format!("1-{partition}");
+        files.extend(write_changes(folder.clone(), spec(), &writer, vec![Change::Put(rows)]).await.unwrap());
+    }
+    let needed =
+        |partitioner, partition| Vec::from_iter((0..4).filter(|&at| files[at].concerns(partitioner, partition)));
+    assert_eq!(needed(partitioner, 2), [2]);
+    assert_eq!(needed(Partitioner::new(3), 1), [1, 2]);
+    assert_eq!(needed(Partitioner::new(1), 0), [0, 1, 2, 3]);
+}
