@@ -45,7 +45,9 @@ def scaling(binary: Path, data: Path) -> None:
                 flags = ["--cluster", cluster.url]
             for _ in range(4):
                 with tempfile.TemporaryDirectory(dir=data) as scratch:
-                    runs.append(bench.rillway(str(binary), flags)(WORKLOADS["yahoo_json"], data / "full", Path(scratch)))
+                    runs.append(
+                        bench.rillway(str(binary), flags)(WORKLOADS["yahoo_json"], data / "full", Path(scratch))
+                    )
             seconds[workers] = statistics.median(run["seconds"] for run in runs[1:])
             loads = sum(cluster.log(f"w{it}").count("from the checkpoint") for it in range(workers))
         name = f"{workers} workers" if workers else "one process"

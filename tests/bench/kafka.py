@@ -5,7 +5,8 @@ throughput  A windowed count over a preloaded topic of JSON. Each engine's answe
             rillway is timed as a whole process. Spark is timed on its second pass, so neither its start-up nor its
             compiler counts. rillway writes exactly once, and Spark at least once.
 latency     A stateless query at a fixed rate, from when each record was due to be sent to when a consumer has its
-            row: rillway's continuous executor beside Spark's real-time mode, both at least once.
+            row: rillway's continuous executor beside Spark's real-time mode, both at least once. The last row is
+            the floor: the consumer reads the input itself, which takes one trip through the broker and not two.
 
 `cargo xtask kafka-bench` builds our side, installs Spark and runs this.
 """
@@ -48,6 +49,7 @@ FROM s GROUP BY window(ts, '{WINDOW_SECONDS} seconds'), country"""
 TICK_COLUMNS = "id BIGINT, due BIGINT, country STRING"
 RELAY = "SELECT id, due, upper(country) AS country FROM s WHERE id % 10 <> 0"
 PATIENCE = 300
+FLOOR = "none"
 # Clients must not be copies of a process that has librdkafka's threads.
 SPAWN = multiprocessing.get_context("spawn")
 
@@ -69,10 +71,12 @@ def load_events(servers: str, rows: int) -> None:
     producer.flush()
 
 
-def send_ticks(servers: str, topic: str, rate: int) -> None:
+def send_ticks(servers: str, topic: str, rate: int, is_idempotent: bool = False) -> None:
     """Sends record i when it is due, however late the earlier ones were, until it is killed."""
     # With no bound on requests in flight, each record gets its own, and they queue up before a busy broker.
     quick = {"linger.ms": 0, "acks": 1, "socket.nagle.disable": True, "max.in.flight": 1}
+    if is_idempotent:
+        quick |= {"acks": "all", "enable.idempotence": True}
     producer = Producer({"bootstrap.servers": servers, **quick})
     producer.list_topics(topic)
     start, record = time.monotonic_ns(), 0
@@ -188,43 +192,50 @@ class Bench:
     def warm_broker(self) -> None:
         """Lets the broker compile its paths for small requests, or the engine that runs first would pay for that."""
         self.create(1, "warm-up")
-        sender = SPAWN.Process(target=send_ticks, args=(self.servers, "warm-up", 5 * self.options.rate), daemon=True)
-        sender.start()
+        # The benchmark's sender is not idempotent, and both engines' producers are.
+        kinds = [(self.servers, "warm-up", 5000, is_idempotent) for is_idempotent in (False, True)]
+        senders = [SPAWN.Process(target=send_ticks, args=kind, daemon=True) for kind in kinds]
+        for sender in senders:
+            sender.start()
         with closing(self.consumer("warm-up", 1)) as consumer:
-            deadline = time.monotonic() + self.options.warmup
+            deadline = time.monotonic() + 2 * self.options.warmup
             while time.monotonic() < deadline:
                 consumer.poll(1)
-        sender.kill()
+        for sender in senders:
+            sender.kill()
 
     def latency(self) -> None:
         self.warm_broker()
-        results = {engine: self.relay(engine) for engine in self.engines}
-        columns = {"p50": "p50, ms", "p99": "p99, ms", "p999": "p99.9, ms"}
-        report(f"A stateless query at {self.options.rate:,} rows a second, with no row lost", columns, results)
+        for rate in self.options.rate:
+            results = {engine: self.relay(engine, rate) for engine in [*self.engines, FLOOR]}
+            columns = {"p50": "p50, ms", "p99": "p99, ms", "p999": "p99.9, ms"}
+            report(f"A stateless query at {rate:,} rows a second, with no row lost", columns, results)
 
-    def relay(self, engine: str) -> Figures:
-        ticks, topic = f"ticks-{engine}", f"relayed-{engine}"
+    def relay(self, engine: str, rate: int) -> Figures:
+        ticks, topic = f"ticks-{engine}-{rate}", f"relayed-{engine}-{rate}"
         self.create(1, ticks, topic)
         folder = self.folder(topic)
-        if engine == "spark":
+        if engine == FLOOR:
+            command, topic = [sys.executable, "-c", "import signal; signal.pause()"], ticks
+        elif engine == "spark":
             command = self.spark.command("relay", self.servers, TICK_COLUMNS, RELAY, ticks, topic)
         else:
             sink = f"topic = '{topic}', delivery = 'at_once'"
             command = self.ours(folder, TICK_COLUMNS, f"topic = '{ticks}'", sink, RELAY, "continuous")
-        sender = SPAWN.Process(target=send_ticks, args=(self.servers, ticks, self.options.rate), daemon=True)
+        sender = SPAWN.Process(target=send_ticks, args=(self.servers, ticks, rate), daemon=True)
         quick = {"socket.nagle.disable": True, "fetch.queue.backoff.ms": 1}
         with started(command, folder) as process, closing(self.consumer(topic, 1, **quick)) as consumer:
             sender.start()
             try:
-                delays = self.delays(consumer, lambda: process.poll() is None and sender.is_alive())
+                delays = self.delays(consumer, engine, rate, lambda: process.poll() is None and sender.is_alive())
             finally:
                 sender.kill()
         ranks = {"p50": 0.5, "p99": 0.99, "p999": 0.999}
         return {name: delays[math.ceil(rank * len(delays)) - 1] / 1e6 for name, rank in ranks.items()}
 
-    def delays(self, consumer: Consumer, is_running: Callable[[], bool]) -> list[int]:
+    def delays(self, consumer: Consumer, engine: str, rate: int, is_running: Callable[[], bool]) -> list[int]:
         """The sorted nanoseconds of each measured record. The warm-up starts with the first row that arrives."""
-        rate, seconds, warmup = self.options.rate, self.options.seconds, self.options.warmup
+        seconds, warmup = self.options.seconds, 1 if engine == FLOOR else self.options.warmup
         deadline = time.monotonic_ns() + (warmup + seconds + PATIENCE) * 10**9
         measured, expected = range(0), -1
         delays: dict[int, int] = {}
@@ -240,14 +251,15 @@ class Bench:
                 first = row["id"] + (now - row["due"]) * rate // 10**9 + warmup * rate
                 measured = range(first, first + seconds * rate)
                 expected = sum(record % 10 != 0 for record in measured)
-            assert row["id"] % 10 and row["country"] == f"C{row['id'] % COUNTRIES}", f"a wrong row: {row}"
-            if row["id"] in measured:
+            is_kept = row["id"] % 10 != 0
+            assert engine == FLOOR or (is_kept and row["country"] == f"C{row['id'] % COUNTRIES}"), f"a wrong row: {row}"
+            if is_kept and row["id"] in measured:
                 delays.setdefault(row["id"], now - row["due"])
         return sorted(delays.values())
 
 
 def report(title: str, columns: dict[str, str], results: dict[str, Figures]) -> None:
-    if len(results) == 2:
+    if {"rillway", "spark"} <= results.keys():
         results["rillway / spark"] = {key: results["rillway"][key] / results["spark"][key] for key in columns}
     print(f"\n{title}:\n\n| Engine | {' | '.join(columns.values())} |\n|---|{'--:|' * len(columns)}")
     for engine, figures in results.items():
@@ -262,13 +274,15 @@ def main() -> None:
     parser.add_argument("--part", choices=["throughput", "latency"], help="run only this part")
     parser.add_argument("--rows", type=int, default=4_000_000, help="throughput: the topic's rows (%(default)s)")
     parser.add_argument("--epoch-rows", type=int, default=1_000_000, help="throughput: an epoch's rows (%(default)s)")
-    parser.add_argument("--rate", type=int, default=2000, help="latency: records a second (%(default)s)")
+    parser.add_argument(
+        "--rate", type=int, nargs="+", default=[2000, 20000], help="latency: records a second (%(default)s)"
+    )
     parser.add_argument("--seconds", type=int, default=20, help="latency: how long it is measured (%(default)s)")
     parser.add_argument("--warmup", type=int, default=30, help="latency: seconds before that (%(default)s)")
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="a setting of rillway")
     parser.add_argument("--spark-set", action="append", default=[], metavar="KEY=VALUE", help="a setting of Spark")
     options = parser.parse_args()
-    if min(options.rows, options.epoch_rows, options.seconds, options.rate // 10, options.warmup + 1) < 1:
+    if min(options.rows, options.epoch_rows, options.seconds, min(options.rate) // 10, options.warmup + 1) < 1:
         parser.error("--rows, --epoch-rows and --seconds must be at least 1, --rate 10, and --warmup 0")
     if options.engine != "spark" and not (options.binary and options.binary.is_file()):
         parser.error("--binary must name the rillway binary")

@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Runs a scheduler and some workers on loopback.
 
-    local.py BINARY [--workers N] [--cores N] [--port PORT]            until it is interrupted
-    local.py BINARY [--workers N] --check SCRIPT                       runs `SCRIPT BINARY -- --cluster URL` on it
+local.py BINARY [--workers N] [--cores N] [--port PORT]            until it is interrupted
+local.py BINARY [--workers N] --check SCRIPT                       runs `SCRIPT BINARY -- --cluster URL` on it
 """
 
 import argparse

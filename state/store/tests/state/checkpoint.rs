@@ -4,7 +4,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, AsArray, BinaryArray, Int64Array, RecordBatch};
 use arrow::datatypes::{DataType, Field, Int64Type, Schema};
 use rand::{Rng, SeedableRng, rngs::StdRng};
-use rillway_state::{Archive, Change, Delta, Manifest, MemoryBackend, Table, TableSpec};
+use rillway_state::{Archive, Change, Delta, Manifest, MemoryBackend, Partitioner, Table, TableSpec, write_changes};
 use rillway_storage::Folder;
 
 fn spec() -> TableSpec {
