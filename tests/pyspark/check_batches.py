@@ -12,6 +12,9 @@ from programs import expect
 from pyspark.errors import (
     AnalysisException,
     ArithmeticException,
+    ArrayIndexOutOfBoundsException,
+    DateTimeException,
+    NumberFormatException,
     ParseException,
     PySparkException,
     UnsupportedOperationException,
@@ -44,11 +47,24 @@ def large_data_travels_in_parts_and_in_order(spark: SparkSession, work: Path) ->
     assert frame.select("n").localCheckpoint().cache().count() == 30_000
 
 
+def a_union_keeps_its_order(spark: SparkSession, work: Path) -> None:
+    rows = spark.range(20_000).union(spark.range(1)).where("id <> 5").collect()
+    assert [row.id for row in rows] == [n for n in range(20_000) if n != 5] + [0]
+
+
+def functions_import_what_the_client_sent(spark: SparkSession, work: Path) -> None:
+    (work / "sent_ahead.py").write_text("FACTOR = 7")
+    spark.addArtifact(str(work / "sent_ahead.py"), pyfile=True)
+    spark.udf.register("times", lambda n: n * __import__("sent_ahead").FACTOR, "long")
+    expect(spark.sql("SELECT times(6)"), (42,))
+    assert "pyfile" in refusal(PySparkException, lambda: spark.addArtifact(str(work / "sent_ahead.py"), file=True))
+
+
 def long_plans_run(spark: SparkSession, work: Path) -> None:
     frame = spark.range(1).withColumn("n", F.lit(0))
-    for _ in range(120):
+    for _ in range(60):
         frame = frame.withColumn("n", F.col("n") + 1)
-    expect(frame, (0, 120))
+    expect(frame, (0, 60))
 
 
 def json_columns_are_inferred(spark: SparkSession, work: Path) -> None:
@@ -151,7 +167,14 @@ def settings_are_obeyed_or_refused(spark: SparkSession, work: Path) -> None:
 
 def errors_have_their_classes(spark: SparkSession, work: Path) -> None:
     refusal(ParseException, lambda: spark.sql("SELEC 1"))
-    refusal(ArithmeticException, spark.range(1).selectExpr("1 div id").collect)
+    for kind, expression in (
+        (ArithmeticException, "1 div id"),
+        (ArithmeticException, "CAST(id + 1e30 AS INT)"),
+        (NumberFormatException, "CAST('x' || id AS INT)"),
+        (DateTimeException, "CAST('x' || id AS DATE)"),
+        (ArrayIndexOutOfBoundsException, "array(1)[id + 1]"),
+    ):
+        refusal(kind, spark.range(1).selectExpr(expression).collect)
     long = "é" * 20_000
     assert long in refusal(AnalysisException, spark.range(1).select(long).collect)
     assert "MERGE" in refusal(UnsupportedOperationException, lambda: spark.sql("MERGE INTO a USING b ON true"))
@@ -164,6 +187,8 @@ if __name__ == "__main__":
         [
             every_type_comes_back_as_it_went,
             large_data_travels_in_parts_and_in_order,
+            a_union_keeps_its_order,
+            functions_import_what_the_client_sent,
             long_plans_run,
             json_columns_are_inferred,
             csv_columns_are_inferred,

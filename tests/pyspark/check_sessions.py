@@ -27,7 +27,8 @@ def a_killed_clients_query_stops_and_goes_on_from_its_checkpoint(binary: Path) -
     with serving(binary) as served:
         work = served.folder
         arrive(work / "in", ("ann", 1, 0))
-        with subprocess.Popen([sys.executable, "-c", CLIENT, served.addresses["spark-connect"], work]) as client:
+        (work / "client.py").write_text(CLIENT)
+        with subprocess.Popen([sys.executable, work / "client.py", served.addresses["spark-connect"], work]) as client:
             try:
                 served.wait_until(lambda: list(work.glob("out/*.parquet")), "the first row")
                 assert served.query("orphan")["status"] == "running"

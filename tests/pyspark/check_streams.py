@@ -56,6 +56,13 @@ def two_rates_are_two_sources(spark: SparkSession, work: Path) -> None:
     expect(spark.sql("SELECT clickAd FROM clicks ORDER BY 1 LIMIT 2"), (0,), (1,))
 
 
+def rate_batches_go_on_from_a_checkpoint(spark: SparkSession, work: Path) -> None:
+    reader = spark.readStream.format("rate-micro-batch").options(rowsPerBatch=2, advanceMillisPerBatch=5000)
+    for _ in range(2):
+        catch_up(reader.load().select("value", F.unix_seconds("timestamp").alias("at")), work)
+    expect(spark.read.parquet(str(work / "out")), (0, 0), (1, 0), (2, 5), (3, 5))
+
+
 def csv_files_one_at_a_time(spark: SparkSession, work: Path) -> None:
     for number, text in enumerate(("name;age\nann;30\n", "name;age\nbob;NA", "name;age\ncy;50\n")):
         (work / f"{number}.csv").write_text(text)
@@ -227,6 +234,7 @@ def wrong_streams_are_refused_by_name(spark: SparkSession, work: Path) -> None:
 MORE = [
     words_from_a_socket,
     two_rates_are_two_sources,
+    rate_batches_go_on_from_a_checkpoint,
     csv_files_one_at_a_time,
     each_wait_sees_each_file,
     sql_over_views_in_update_mode,

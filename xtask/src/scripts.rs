@@ -52,6 +52,12 @@ impl Script {
                 });
             }
         }
+        for path in workspace.files(Path::new("tests/pyspark"), "py") {
+            if let Some(subject) = path.file_stem().and_then(|stem| stem.to_str()?.strip_prefix("check_")) {
+                let feature = if subject == "systems" { "kafka" } else { "" }.to_owned();
+                scripts.push(Self { name: format!("pyspark-{subject}"), path, flags: Vec::new(), feature });
+            }
+        }
         scripts
     }
 

@@ -22,7 +22,8 @@ pub(crate) const SUITES: [(&str, Suite); 9] = [
 ];
 
 /// The folders from which scripts elsewhere import.
-const PYTHON_PATH: [&str; 4] = ["tests/cluster", "tests/connectors", "tests/latency", "tests/server"];
+const PYTHON_PATH: [&str; 6] =
+    ["tests/cluster", "tests/conformance", "tests/connectors", "tests/latency", "tests/pyspark", "tests/server"];
 
 fn component(workspace: &Workspace, command: &str, name: &str) -> Result<(), Problem> {
     let is_there = || workspace.cargo(&format!("{command} --version")).output().is_ok_and(|it| it.status.success());
@@ -64,7 +65,7 @@ fn python(workspace: &Workspace) -> Result<(), Problem> {
         folders.entry(folder).or_default().push(file);
     }
     for files in folders.values() {
-        // One script imports PySpark, which no check runs and so is not installed.
+        // Some libraries that the scripts import have no types.
         result = result.and(tool("mypy --strict --ignore-missing-imports", files));
     }
     result

@@ -69,6 +69,12 @@ pub(crate) fn conformed(physical: Arc<dyn ExecutionPlan>, context: Arc<TaskConte
         let count = arrow::array::RecordBatchOptions::new().with_row_count(Some(rows.num_rows()));
         Ok(RecordBatch::try_new_with_options(schema.clone(), columns, &count)?)
     };
+    if context.session_config().target_partitions() == 1 {
+        // A union still has a partition for each of its inputs, and these come in turn.
+        let parts = 0..physical.properties().output_partitioning().partition_count();
+        let parts = stream::iter(parts).map(move |part| physical.execute(part, Arc::clone(&context)));
+        return Ok(parts.try_flatten().map(conform).boxed());
+    }
     Ok(execute_stream(physical, context)?.map(conform).boxed())
 }
 

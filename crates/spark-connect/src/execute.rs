@@ -75,7 +75,7 @@ async fn collect(session: &Arc<Session>, relation: &Relation, operation: &Operat
     let request = Request::new(session)?;
     let _interrupter = Interrupter(request.scope.clone());
     let Planned { rows, schema, .. } = request.prepare_batch(Some(relation), "this action").await?;
-    let mut answer = rows.execute(None).await?;
+    let mut answer = rows.in_order().execute(None).await?;
     let named = schema.fields().iter().zip(answer.schema.fields());
     let named = named.map(|(own, given)| Field::new(own.name(), given.data_type().clone(), true));
     let named = Arc::new(Schema::new(Vec::from_iter(named)));
@@ -113,7 +113,7 @@ async fn send(operation: &Operation, rows: &RecordBatch) -> Result<()> {
 async fn hold(session: &Arc<Session>, relation: Option<Relation>) -> Result<ResponseType> {
     let request = Request::new(session)?;
     let _interrupter = Interrupter(request.scope.clone());
-    let answer = request.prepare_batch(relation.as_ref(), "checkpoint()").await?.rows.execute(None).await?;
+    let answer = request.prepare_batch(relation.as_ref(), "checkpoint()").await?.rows.in_order().execute(None).await?;
     let (rows, relation_id) = ((answer.schema, answer.rows.try_collect().await?), uuid::Uuid::new_v4().to_string());
     session.held_rows.lock().insert(relation_id.clone(), rows);
     let relation = Some(proto::CachedRemoteRelation { relation_id });

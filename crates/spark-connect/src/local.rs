@@ -1,6 +1,7 @@
 //! Rows that travel between the client and the server, as Arrow streams.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use arrow::array::{RecordBatch, RecordBatchOptions};
@@ -9,6 +10,7 @@ use arrow::datatypes::{DataType, Fields, Schema, SchemaRef};
 use arrow::ipc::reader::StreamReader;
 use arrow::ipc::writer::StreamWriter;
 use parking_lot::Mutex;
+use tempfile::TempDir;
 
 use crate::limits::UPLOADED_BYTES;
 use crate::plan::{Error, Result, types};
@@ -18,15 +20,36 @@ use crate::status::lacking;
 
 /// What the names of the parts of local data start with.
 const CACHE: &str = "cache/";
+/// The same for the modules and archives of `addArtifact(pyfile=True)`.
+const PYTHON_FILES: &str = "pyfiles/";
 
-/// The parts of large local data, by name.
+/// What a client has sent ahead: the parts of large local data, by name, and Python files.
 #[derive(Default)]
 pub(crate) struct Uploads {
     parts: HashMap<String, Arc<[u8]>>,
     bytes: usize,
+    /// It is removed with the session.
+    python_folder: Option<TempDir>,
+    archives: BTreeSet<PathBuf>,
 }
 
 impl Uploads {
+    /// What the session's Python functions can import from.
+    pub(crate) fn python_paths(&self) -> Vec<PathBuf> {
+        self.python_folder.iter().map(|folder| folder.path().to_owned()).chain(self.archives.iter().cloned()).collect()
+    }
+
+    fn keep_python_file(&mut self, name: &str, contents: &[u8]) -> std::io::Result<()> {
+        if Path::new(name).file_name() != Some(name.as_ref()) {
+            return Err(std::io::Error::other("it is no plain name of a file"));
+        }
+        let folder = self.python_folder.take().map_or_else(|| TempDir::with_prefix("rillway-python-"), Ok)?;
+        let path = self.python_folder.insert(folder).path().join(name);
+        std::fs::write(&path, contents)?;
+        self.archives.extend((!name.ends_with(".py")).then_some(path));
+        Ok(())
+    }
+
     pub(crate) fn has(&self, name: &str) -> bool {
         self.parts.contains_key(name)
     }
@@ -64,11 +87,9 @@ impl Receiver {
     }
 
     fn add(&mut self, chunk: ArtifactChunk, uploads: &mut Uploads) -> Result<Option<ArtifactSummary>> {
-        if !self.name.starts_with(CACHE) {
+        if !self.name.starts_with(CACHE) && !self.name.starts_with(PYTHON_FILES) {
             let name = &self.name;
-            return Err(Error::unsupported(format!(
-                "addArtifact ({name}), as opposed to installing it on the server,"
-            )));
+            return Err(Error::unsupported(format!("addArtifact of anything but a pyfile ({name})")));
         }
         if i64::from(crc32fast::hash(&chunk.data)) != chunk.crc {
             return Err(Error::invalid("local data was damaged on its way to the server. Create the DataFrame again"));
@@ -84,7 +105,12 @@ impl Receiver {
         }
         let Self { name, data, .. } = std::mem::take(self);
         uploads.bytes += data.len();
-        uploads.bytes -= uploads.parts.insert(name.clone(), data.into()).map_or(0, |earlier| earlier.len());
+        match name.strip_prefix(PYTHON_FILES) {
+            Some(file) => uploads
+                .keep_python_file(file, &data)
+                .map_err(|error| Error::invalid(format!("cannot keep {name}: {error}")))?,
+            None => uploads.bytes -= uploads.parts.insert(name.clone(), data.into()).map_or(0, |earlier| earlier.len()),
+        }
         Ok(Some(ArtifactSummary { name, is_crc_successful: true }))
     }
 }

@@ -213,7 +213,7 @@ impl Resolver for Request {
     }
 
     async fn collect(&self, rows: &DataFrame) -> Result<Vec<RecordBatch>> {
-        Ok(rows.session().frame(self.scope.bind(rows.plan().clone())?).collect().await?)
+        Ok(rows.session().frame(self.scope.bind(rows.plan().clone())?).in_order().collect().await?)
     }
 }
 

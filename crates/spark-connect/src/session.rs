@@ -14,6 +14,7 @@ use tonic::Status;
 
 use crate::conf::Conf;
 use crate::host::Host;
+use crate::io::RateBatches;
 use crate::local::Uploads;
 use crate::operation::Operation;
 use crate::plan::{Error, Result};
@@ -83,12 +84,16 @@ impl Session {
 
     /// The engine's session under `conf`, with the registered functions, and a scope for one request's Python work.
     pub(crate) fn engine(&self, conf: &Conf) -> Result<(rillway::Session, Scope)> {
+        let paths = self.uploads.lock().python_paths();
         let (mut engine, pairs) = (self.engine.lock(), conf.engine_pairs());
-        let scope_for = |session: &rillway::Session| self.host.python.scope(session.catalog().time_zone(), conf.all());
+        let scope_for = |session: &rillway::Session| {
+            self.host.python.scope(session.catalog().time_zone(), conf.all()).with_paths(paths.clone())
+        };
         let session = match &engine.made {
             Some((made_with, session)) if *made_with == pairs => session.clone(),
             _ => {
-                let mut session = rillway::Session::new(self.host.server.registry().clone(), conf.settings()?)?;
+                let connectors = self.host.server.registry().clone().with(RateBatches);
+                let mut session = rillway::Session::new(connectors, conf.settings()?)?;
                 let scope = scope_for(&session);
                 engine.functions.values().try_for_each(|function| register(&mut session, &scope, function))?;
                 engine.made = Some((pairs, session.clone()));

@@ -56,13 +56,16 @@ pub(crate) fn java_class(error: &Error) -> &'static str {
     }
 }
 
-/// The engine's failures are text, in which a function names Spark's class of the error.
+/// The engine's failures are text, so Spark's class for one is told by its words.
 fn run_time_class(text: &str) -> &'static str {
     const CLASSES: [(&[&str], &str); 4] = [
-        (&["DIVIDE_BY_ZERO", "REMAINDER_BY_ZERO", "_OVERFLOW", "OUT_OF_RANGE"], "java.lang.ArithmeticException"),
-        (&["CAST_INVALID_INPUT"], "java.lang.NumberFormatException"),
-        (&["INVALID_ARRAY_INDEX"], "java.lang.ArrayIndexOutOfBoundsException"),
-        (&["CANNOT_PARSE_TIMESTAMP"], "java.time.DateTimeException"),
+        (
+            &[" is not a time of ", "' cannot be cast to DATE", "' cannot be cast to TIMESTAMP"],
+            "java.time.DateTimeException",
+        ),
+        (&["' cannot be cast to "], "java.lang.NumberFormatException"),
+        (&[" divides by zero", " overflows ", " cannot be cast to "], "java.lang.ArithmeticException"),
+        (&[" is outside an array "], "java.lang.ArrayIndexOutOfBoundsException"),
     ];
     let found = CLASSES.iter().find(|(marks, _)| marks.iter().any(|mark| text.contains(mark)));
     found.map_or("org.apache.spark.SparkException", |(_, class)| class)

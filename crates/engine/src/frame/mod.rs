@@ -4,6 +4,7 @@ mod answer;
 mod bind;
 mod foreach;
 mod grouped;
+mod order;
 mod plan;
 mod reader;
 mod writer;

@@ -3,6 +3,7 @@
 mod files;
 mod infer;
 mod options;
+mod rate_batches;
 mod read;
 mod save;
 mod systems;
@@ -10,6 +11,7 @@ mod target;
 
 pub(crate) use self::files::location;
 pub(crate) use self::options::Options;
+pub(crate) use self::rate_batches::RateBatches;
 pub(crate) use self::read::read;
 pub(crate) use self::save::{SaveMode, save, write_to};
 pub(crate) use self::target::Target;
@@ -31,11 +33,12 @@ enum Format {
     Noop,
     PubSub,
     Rate,
+    RateBatches,
     Socket,
 }
 
 /// Each format's name in Spark, and its connector.
-const FORMATS: [(&str, Format, &str); 21] = [
+const FORMATS: [(&str, Format, &str); 22] = [
     ("avro", Format::Files("avro"), "file"),
     ("aws-kinesis", Format::Kinesis, "kinesis"),
     ("console", Format::Console, "console"),
@@ -55,6 +58,7 @@ const FORMATS: [(&str, Format, &str); 21] = [
     ("postgresql", Format::Jdbc, "postgres"),
     ("pubsub", Format::PubSub, "pubsub"),
     ("rate", Format::Rate, "rate"),
+    (rate_batches::NAME, Format::RateBatches, rate_batches::NAME),
     ("socket", Format::Socket, "socket"),
     ("text", Format::Files("text"), "file"),
 ];

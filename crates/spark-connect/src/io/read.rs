@@ -71,7 +71,7 @@ fn columns(fields: &Fields) -> Vec<Column> {
 /// The name by which checkpoints know the source at `place`. It depends on nothing else, so it survives any edit.
 fn source_name(connector: &str, place: &str) -> String {
     if place.is_empty() {
-        return connector.to_owned();
+        return connector.replace('-', "_");
     }
     let last = place.rsplit('/').find(|part| !part.contains(['*', '?'])).unwrap_or_default();
     let label: String = last.chars().filter(|it| it.is_ascii_alphanumeric() || *it == '_').take(24).collect();
@@ -176,6 +176,12 @@ impl Reading<'_> {
             Format::Rate => {
                 options.rename(&[("rowsPerSecond", "rows_per_second")]);
                 options.choice("rampUpTime", &[("0", ()), ("0s", ())])?;
+                options.pass_over(&["numPartitions"]);
+            }
+            Format::RateBatches => {
+                for key in ["rowsPerBatch", "advanceMillisPerBatch", "startTimestamp"] {
+                    options.rename(&[(key, &key.to_lowercase())]);
+                }
                 options.pass_over(&["numPartitions"]);
             }
             Format::Socket => {

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{
-    Expr, SelectItem, Value, ValueWithSpan, Visit, visit_expressions, visit_expressions_mut, visit_relations,
+    Expr, SelectItem, TableFactor, Value, ValueWithSpan, Visit, Visitor, visit_expressions, visit_expressions_mut,
+    visit_relations,
 };
 use rillway_sql::frame::{Frame, parse_item, parse_text_query};
 
@@ -18,6 +19,22 @@ use crate::proto::{Range, Sql, SubqueryExpression, UnresolvedTableValuedFunction
 /// The name of the table that holds the relation `plan_id`.
 pub(super) fn subquery_name(plan_id: i64) -> String {
     format!("subquery {plan_id}")
+}
+
+/// Notes the tables that `dedup_within_watermark` is given, which are its first argument.
+struct Deduplicated<'a>(&'a mut Vec<String>);
+
+impl Visitor for Deduplicated<'_> {
+    type Break = ();
+
+    fn pre_visit_table_factor(&mut self, factor: &TableFactor) -> ControlFlow<()> {
+        if let TableFactor::Table { name, args: Some(given), .. } = factor
+            && name.to_string().eq_ignore_ascii_case("dedup_within_watermark")
+        {
+            self.0.extend(given.args.first().map(|table| table.to_string().replace('`', "")));
+        }
+        ControlFlow::Continue(())
+    }
 }
 
 impl Step<'_> {
@@ -85,6 +102,7 @@ impl Step<'_> {
             self.tables.push(Vec::from_iter(parts).join("."));
             ControlFlow::<()>::Continue(())
         });
+        let _ = tree.visit(&mut Deduplicated(&mut self.tables));
     }
 
     pub(super) fn subquery(&mut self, given: &SubqueryExpression) -> Result<Expr> {
