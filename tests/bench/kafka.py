@@ -74,7 +74,7 @@ def load_events(servers: str, rows: int) -> None:
 def send_ticks(servers: str, topic: str, rate: int, is_idempotent: bool = False) -> None:
     """Sends record i when it is due, however late the earlier ones were, until it is killed."""
     # With no bound on requests in flight, each record gets its own, and they queue up before a busy broker.
-    quick = {"linger.ms": 0, "acks": 1, "socket.nagle.disable": True, "max.in.flight": 1}
+    quick: dict[str, Any] = {"linger.ms": 0, "acks": 1, "socket.nagle.disable": True, "max.in.flight": 1}
     if is_idempotent:
         quick |= {"acks": "all", "enable.idempotence": True}
     producer = Producer({"bootstrap.servers": servers, **quick})

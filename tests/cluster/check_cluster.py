@@ -252,7 +252,7 @@ def workers_write_postgres_with_their_own_password(binary: Path) -> None:
 
 def kafka_to_kafka_is_exactly_once_while_workers_die(binary: Path) -> None:
     with running(kafka.Service) as broker, Cluster(binary, env={}) as cluster:
-        reach = {"bootstrap.servers": broker.address}
+        reach: Json = {"bootstrap.servers": broker.address}
         admin, producer = AdminClient(reach), Producer(reach)
         for creation in admin.create_topics([NewTopic("in", 3, 1), NewTopic("out", 1, 1)]).values():
             creation.result()
