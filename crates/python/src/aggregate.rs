@@ -14,12 +14,12 @@ use serde_json::Value;
 
 use crate::Scope;
 use crate::columns::{decode_column, encode_unnamed};
-use crate::function::{Function, no_questions};
+use crate::function::{Function, Names, no_questions};
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(crate) struct Aggregate {
     function: Function,
-    name: String,
+    names: Names,
     returns: DataType,
     signature: Signature,
 }
@@ -27,7 +27,7 @@ pub(crate) struct Aggregate {
 impl Aggregate {
     pub(crate) fn new(function: Function, returns: DataType) -> Self {
         let signature = Signature::variadic_any(Volatility::Immutable);
-        Self { name: function.code.name.to_lowercase(), function, returns, signature }
+        Self { names: Names::of(&function), function, returns, signature }
     }
 
     pub(crate) fn moved_to(&self, scope: &Scope) -> Self {
@@ -37,7 +37,11 @@ impl Aggregate {
 
 impl AggregateUDFImpl for Aggregate {
     fn name(&self) -> &str {
-        &self.name
+        &self.names.own
+    }
+
+    fn aliases(&self) -> &[String] {
+        &self.names.aliases
     }
 
     fn schema_name(&self, params: &AggregateFunctionParams) -> Result<String> {
@@ -62,7 +66,7 @@ impl AggregateUDFImpl for Aggregate {
 
     fn accumulator(&self, call: AccumulatorArgs) -> Result<Box<dyn Accumulator>> {
         if call.is_distinct || !call.order_bys.is_empty() {
-            return not_impl_err!("DISTINCT and ORDER BY are not supported in a call of `{}`", self.name);
+            return not_impl_err!("DISTINCT and ORDER BY are not supported in a call of `{}`", self.function.code.name);
         }
         let columns = call.expr_fields.iter().map(|field| vec![new_empty_array(field.data_type())]).collect();
         Ok(Box::new(Group { function: self.function.clone(), returns: self.returns.clone(), columns }))
@@ -88,6 +92,17 @@ impl Accumulator for Group {
     fn update_batch(&mut self, values: &[ArrayRef]) -> Result<()> {
         self.columns.iter_mut().zip(values).for_each(|(pieces, piece)| pieces.push(Arc::clone(piece)));
         Ok(())
+    }
+
+    /// A window's frame loses its first rows.
+    fn retract_batch(&mut self, values: &[ArrayRef]) -> Result<()> {
+        let rest = |(column, gone): (ArrayRef, &ArrayRef)| vec![column.slice(gone.len(), column.len() - gone.len())];
+        self.columns = self.whole()?.into_iter().zip(values).map(rest).collect();
+        Ok(())
+    }
+
+    fn supports_retract_batch(&self) -> bool {
+        true
     }
 
     fn merge_batch(&mut self, states: &[ArrayRef]) -> Result<()> {

@@ -45,6 +45,22 @@ impl Code {
     }
 }
 
+/// The names of a function in an expression.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub(crate) struct Names {
+    /// In plans. Rules know built-in functions by name, and must not take a user's `mean` for one.
+    pub(crate) own: String,
+    /// In SQL, once it is registered.
+    pub(crate) aliases: [String; 1],
+}
+
+impl Names {
+    pub(crate) fn of(function: &Function) -> Self {
+        let name = function.code.name.to_lowercase();
+        Self { own: format!("python:{name}"), aliases: [name] }
+    }
+}
+
 /// Code in a scope. Two are equal if they are the same code, used in the same way in the same scope.
 #[derive(Clone)]
 pub(crate) struct Function {
@@ -63,7 +79,7 @@ pub(crate) fn no_questions(question: Message) -> Result<Message> {
     Err(Error::Failed(format!("the Python worker asked {}, which has no answer here", question.header)))
 }
 
-fn digest(value: impl Hash) -> u64 {
+pub(crate) fn digest(value: impl Hash) -> u64 {
     let mut hasher = DefaultHasher::new();
     value.hash(&mut hasher);
     hasher.finish()

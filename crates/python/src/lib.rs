@@ -12,6 +12,7 @@ mod pool;
 mod process;
 mod scalar;
 mod scope;
+mod sharing;
 mod sinks;
 mod worker;
 

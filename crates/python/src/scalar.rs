@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 
 use crate::aggregate::Aggregate;
 use crate::columns::{decode_as, decode_column, encode, encode_unnamed};
-use crate::function::{Function, no_questions};
+use crate::function::{Function, Names, no_questions};
 use crate::{Code, Result, Scope};
 
 /// `udf` without and with Arrow, and `pandas_udf` and `arrow_udf` of batches or of an iterator.
@@ -56,7 +56,7 @@ pub(crate) enum Shape {
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(crate) struct Scalar {
     pub(crate) function: Function,
-    name: String,
+    names: Names,
     shape: Shape,
     signature: Signature,
 }
@@ -65,7 +65,7 @@ impl Scalar {
     pub(crate) fn new(function: Function, shape: Shape) -> Self {
         let signature =
             Signature::one_of(vec![TypeSignature::Nullary, TypeSignature::VariadicAny], Volatility::Volatile);
-        Self { name: function.code.name.to_lowercase(), function, shape, signature }
+        Self { names: Names::of(&function), function, shape, signature }
     }
 
     /// The Python function that `udf` is, if it is one.
@@ -107,12 +107,16 @@ impl Scalar {
 
 impl ScalarUDFImpl for Scalar {
     fn name(&self) -> &str {
-        &self.name
+        &self.names.own
+    }
+
+    fn aliases(&self) -> &[String] {
+        &self.names.aliases
     }
 
     /// Plans tell columns apart by name, and all lambdas have the same one.
     fn schema_name(&self, args: &[Expr]) -> datafusion::error::Result<String> {
-        Ok(format!("{}#{:08x}({})", self.name, self.function.fingerprint as u32, schema_name_from_exprs(args)?))
+        Ok(format!("{}#{:08x}({})", self.names.own, self.function.fingerprint as u32, schema_name_from_exprs(args)?))
     }
 
     fn signature(&self) -> &Signature {

@@ -72,6 +72,8 @@ def load(version: str, sources: "dict[str, str]") -> "str | None":
         return f"it is Python {own}, the client is Python {version}, and pickled code runs on only one minor version"
     cure = f"Run `{sys.executable} -m pip install 'pyspark-client==4.3.*' 'pandas<3'`"
     sys.meta_path.insert(0, Sources())
+    # PySpark takes a main module without a file or a spec for its own test run.
+    sys.modules["__main__"].__spec__ = importlib.machinery.ModuleSpec("__main__", None)
     try:
         found = importlib.import_module("pyspark").__version__
         if not found.startswith("4.3."):

@@ -17,6 +17,10 @@ impl ScalarUDFImpl for Costly {
         self.0.name()
     }
 
+    fn aliases(&self) -> &[String] {
+        self.0.aliases()
+    }
+
     fn schema_name(&self, args: &[Expr]) -> Result<String> {
         self.0.schema_name(args)
     }

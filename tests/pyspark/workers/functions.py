@@ -113,6 +113,7 @@ def pandas_udfs_of_every_kind(spark: SparkSession, _: Path) -> None:
     expect(sales(spark).groupBy("user").agg(mean("amount")), ("ann", 2.5), ("bob", None), (None, 2.0))
     over = sales(spark).filter("user = 'ann'").select("amount", mean("amount").over(Window.partitionBy("user")))
     expect(over, (1, 2.5), (4, 2.5))
+    expect(spark.range(3).select(mean("id").over(Window.orderBy("id").rowsBetween(-1, 0))), (0.0,), (0.5,), (1.5,))
 
 
 def pandas_sees_the_sessions_time_zone(spark: SparkSession, _: Path) -> None:
@@ -160,7 +161,7 @@ def mistakes_come_back_with_their_traceback(spark: SparkSession, _: Path) -> Non
     def error(frame: DataFrame) -> str:
         return failure(frame.collect, PythonException)
 
-    message = error(spark.range(1).select(F.udf(invert, "double")("id")))
+    message = error(spark.range(1).select(F.udf(invert, "double", useArrow=True)("id")))
     assert all(part in message for part in ("ZeroDivisionError", "functions.py", "in invert", "return 1 / n")), message
     short = pandas_udf(lambda n: n[:1], "long")
     assert "RESULT_ROWS_MISMATCH" in error(spark.range(5).coalesce(1).select(short("id")))

@@ -45,8 +45,7 @@ def hang(work: Path) -> Any:
             re.match("(a*)*b", "a" * 99)
         return amount
 
-    (work / "hang").touch()
-    return F.udf(identity, "int")
+    return F.udf(identity, "int", useArrow=True)
 
 
 def hung(work: Path) -> list[int]:
@@ -83,7 +82,7 @@ def a_udf_runs_once_for_each_row(spark: SparkSession, work: Path) -> None:
         (work / "calls").unlink()
         return noted
 
-    udf = F.udf(pair, "a INT, b INT")
+    udf = F.udf(pair, "a INT, b INT", useArrow=True)
     arrive(work, ("ann", 1, 0), ("ann", 1, 0), ("bob", 2, 0))
     stream = events(spark, work)
     shapes: list[Any] = [
@@ -94,11 +93,26 @@ def a_udf_runs_once_for_each_row(spark: SparkSession, work: Path) -> None:
     for place, shape in enumerate(shapes):
         catch_up(shape(stream), work / str(place))
         expect(written(spark, work / str(place)), (2, -2))
-        assert calls() == [1, 1, 2]
+        assert (noted := calls()) == [1, 1, 2], (place, noted)
         expect(shape(spark.read.schema(stream.schema).json(str(work / "in"))), (2, -2))
-        assert calls() == [1, 1, 2]
+        assert (noted := calls()) == [1, 1, 2], (place, noted)
     expect(spark.range(2).select(udf(F.lit(7)).a), (7,), (7,))
     assert calls() == [7, 7]
+
+
+def functions_are_told_apart_by_more_than_their_names(spark: SparkSession, work: Path) -> None:
+    @pandas_udf("double")
+    def mean(amount: pd.Series) -> float:
+        return float(amount.median())
+
+    shown = F.udf(lambda value: repr(value))
+    expect(spark.range(1).select(shown("id"), shown(F.col("id").cast("string"))), ("0", "'0'"))
+    medians = events(spark, work).groupBy("user").agg(mean("amount"))
+    query = medians.writeStream.format("memory").queryName("medians").outputMode("complete").start()
+    for rows in ([("ann", 1, 0), ("ann", 2, 0)], [("ann", 9, 0)]):
+        arrive(work, *rows)
+        query.processAllAvailable()
+    expect(spark.table("medians"), ("ann", 2.0))
 
 
 def an_iterator_udf_sets_up_once(spark: SparkSession, _: Path) -> None:
@@ -142,6 +156,7 @@ def a_killed_sink_gets_the_same_batch_again(spark: SparkSession, work: Path) -> 
 
 
 def a_query_whose_function_hangs_can_be_stopped(spark: SparkSession, work: Path) -> None:
+    (work / "hang").touch()
     frame = events(spark, work).select(hang(work)("amount").alias("amount"))
     arrive(work, ("ann", 1, 0))
     query = to_files(frame, work).start()
@@ -167,10 +182,12 @@ def state_passes_between_the_executors(spark: SparkSession, work: Path) -> None:
 
 def state_may_gain_fields_and_variables(spark: SparkSession, work: Path) -> None:
     class Keeper(StatefulProcessor):
-        def __init__(self, schema: str, value: tuple[Any, ...], other: str) -> None:
-            self.schema, self.value, self.other = schema, value, other
+        def __init__(self, schema: str, value: tuple[Any, ...], other: str, deletes: bool = False) -> None:
+            self.schema, self.value, self.other, self.deletes = schema, value, other, deletes
 
         def init(self, handle: Any) -> None:
+            if self.deletes:
+                handle.deleteIfExists("old")
             self.items = handle.getListState(self.other, "n INT")
             self.kept = handle.getValueState("kept", self.schema)
 
@@ -182,24 +199,26 @@ def state_may_gain_fields_and_variables(spark: SparkSession, work: Path) -> None
     def run(*arguments: Any) -> None:
         keeper = Keeper(*arguments)
         seen = by_user(spark, work).transformWithStateInPandas(keeper, "seen STRING", "append", "none")
-        steps(seen, work, [("ann", 1, 0)])
+        catch_up(seen, work)
+        arrive(work, ("ann", 1, 0))
 
+    arrive(work, ("ann", 1, 0))
     run("n INT", (1,), "old")
     run("note STRING, n LONG", ("x", 2), "old")
     assert "kept" in failure(lambda: run("note STRING, n DATE", (), "old"))
     assert "is not a bigint" in failure(lambda: run("note STRING, n LONG", ("x", 1.5), "old"))
-    run("note STRING, n LONG", ("y", 3), "new")
-    expect(written(spark, work), ("None []",), ("(None, 1) [(1,)]",), ("('x', 2) []",))
+    assert "(old) is dropped" in failure(lambda: run("note STRING, n LONG", ("y", 3), "new"))
+    run("note STRING, n LONG", ("y", 3), "new", True)
+    run("note STRING, n LONG", ("z", 4), "new")
+    expect(written(spark, work), ("None []",), ("(None, 1) [(1,)]",), ("('x', 2) []",), ("('y', 3) [(1,)]",))
 
 
 def a_killed_server_leaves_no_process_and_loses_no_row(binary: Path) -> None:
     with serving(binary) as served:
         work = served.folder
-        identity = hang(work)
-        (work / "hang").unlink()
 
         def totals(spark: SparkSession) -> DataFrame:
-            return running_totals(events(spark, work).withColumn("amount", identity("amount")))
+            return running_totals(events(spark, work).withColumn("amount", hang(work)("amount")))
 
         with session(served) as spark:
             steps(totals(spark), work, [("ann", 1, 0)])
@@ -217,6 +236,7 @@ def a_killed_server_leaves_no_process_and_loses_no_row(binary: Path) -> None:
 
 
 CLIENT = """
+__file__ = "client"  # without it, PySpark looks for a JVM
 import os, sys, time
 from pyspark.sql import SparkSession, functions as F
 spark = SparkSession.builder.remote(sys.argv[1]).config("spark.rillway.session.linger", "0 seconds").getOrCreate()
@@ -264,6 +284,7 @@ def an_unfit_python_is_explained(binary: Path) -> None:
 
 PROGRAMS: list[Program] = [
     a_udf_runs_once_for_each_row,
+    functions_are_told_apart_by_more_than_their_names,
     an_iterator_udf_sets_up_once,
     killed_workers_lose_no_row_and_count_none_twice,
     a_killed_sink_gets_the_same_batch_again,

@@ -208,6 +208,21 @@ def event_timers_feed_a_later_window(spark: SparkSession, work: Path) -> None:
     )
 
 
+def a_processor_follows_a_windowed_aggregate(spark: SparkSession, work: Path) -> None:
+    class Peak(StatefulProcessor):
+        def init(self, handle: Any) -> None:
+            pass
+
+        def handleInputRows(self, key: Any, rows: Frames, timerValues: Any) -> Frames:
+            yield pd.DataFrame({"user": [key[0]], "peak": [pd.concat(rows)["count"].max()]})
+
+    minutes = events(spark, work).withWatermark("ts", "0 seconds").groupBy(F.window("ts", "1 minute"), "user").count()
+    grouped = minutes.select(F.window_time("window").alias("at"), "user", "count").groupBy("user")
+    peaks = grouped.transformWithStateInPandas(Peak(), "user STRING, peak LONG", "append", "EventTime")
+    steps(peaks, work, [("ann", 1, 1), ("ann", 1, 2), ("bob", 1, 100)])
+    expect(written(spark, work), ("ann", 2))
+
+
 def state_expires_and_clock_timers_fire(spark: SparkSession, work: Path) -> None:
     class Brief(StatefulProcessor):
         def init(self, handle: Any) -> None:
@@ -300,6 +315,7 @@ PROGRAMS: list[Program] = [
     lists_and_maps_last,
     large_maps_answer_entry_by_entry,
     event_timers_feed_a_later_window,
+    a_processor_follows_a_windowed_aggregate,
     state_expires_and_clock_timers_fire,
     initial_state_is_taken_once_in_streams_and_batches,
     misuse_of_state_is_named,

@@ -3,6 +3,7 @@
 import decimal
 import math
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,8 @@ Values = tuple[Any, ...]
 
 SIMPLE = frozenset({type(None), bool, int, float, str, bytes})
 BITS = {types.ByteType: 8, types.ShortType: 16, types.IntegerType: 32, types.LongType: 64}
+AS_THEY_ARE: dict[type, type] = {types.StringType: str, types.BooleanType: bool, types.DoubleType: float}
+AS_THEY_ARE.update(dict.fromkeys(BITS, int))
 
 
 def arrow_type(kind: types.DataType) -> pa.DataType:
@@ -77,6 +80,9 @@ def detached(value: Any) -> Any:
 
 def leniently(values: Sequence[Any], kind: types.DataType) -> pa.Array:
     """As for a udf without Arrow: a value of another type is null, and an integer that is too large wraps."""
+    if set(map(type, values)) <= {type(None), AS_THEY_ARE.get(type(kind))}:
+        with suppress(OverflowError, pa.ArrowInvalid):
+            return pa.array(values, arrow_type(kind))
     convert = lenient(kind)
     if kind.needConversion():
         values = list(map(kind.toInternal, values))

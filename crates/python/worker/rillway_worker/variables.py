@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from functools import cached_property
 from typing import Any
 
@@ -13,6 +14,24 @@ from rillway_worker.values import Values, detached, from_python, to_tuples
 
 # Asking the server for one entry of a map takes about as long as reading this many at once.
 ENTRIES_PER_QUESTION = 300
+
+
+def check_whole(values: Sequence[Any], kind: types.DataType) -> None:
+    """Arrow would cut a fraction off to fit an integer."""
+    values = [value for value in values if value is not None]
+    match kind:
+        case types.IntegralType():
+            for value in values:
+                if isinstance(value, float | Decimal) and value != int(value):
+                    raise ValueError(f"{value} has a fraction")
+        case types.ArrayType():
+            check_whole([item for items in values for item in items], kind.elementType)
+        case types.MapType():
+            check_whole([key for entries in values for key in entries], kind.keyType)
+            check_whole([item for entries in values for item in dict(entries).values()], kind.valueType)
+        case types.StructType():
+            for place, field in enumerate(kind.fields):
+                check_whole([row[place] for row in values], field.dataType)
 
 
 class Shape:
@@ -42,7 +61,9 @@ class Shape:
         columns = []
         for place, field in enumerate(self.schema.fields):
             try:
-                columns.append(from_python([row[place] for row in rows], field.dataType))
+                values = [row[place] for row in rows]
+                check_whole(values, field.dataType)
+                columns.append(from_python(values, field.dataType))
             except (AssertionError, OverflowError, TypeError, ValueError, pa.ArrowException) as error:
                 kind = field.dataType.simpleString()
                 raise TypeError(f"a value of `{field.name}` in {self.name} is not a {kind}: {error}") from None

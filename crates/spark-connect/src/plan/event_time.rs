@@ -1,5 +1,6 @@
 //! Follows a watermark's column up a plan.
 
+use datafusion::common::Column;
 use datafusion::logical_expr::{Distinct, Expr, LogicalPlan};
 use rillway_planner::CustomNode;
 use rillway_sql::nodes::{DedupWithinWatermark, Watermark, downcast};
@@ -9,6 +10,17 @@ pub(super) fn event_time(plan: &LogicalPlan) -> Option<String> {
     timed(plan).first().map(|&place| plan.schema().field(place).name().clone())
 }
 
+/// The column that `expr` is, or with `has_windows` the one that it is a window of, or a window's time.
+fn origin(expr: &Expr, has_windows: bool) -> Option<&Column> {
+    match expr {
+        Expr::Alias(alias) => origin(&alias.expr, has_windows),
+        Expr::ScalarFunction(call) if has_windows && matches!(call.name(), "window" | "window_time") => {
+            origin(call.args.first()?, true)
+        }
+        other => other.try_as_col(),
+    }
+}
+
 /// The places of all such columns, the latest watermark's first.
 fn timed(plan: &LogicalPlan) -> Vec<usize> {
     let columns = |input: &LogicalPlan| {
@@ -16,7 +28,10 @@ fn timed(plan: &LogicalPlan) -> Vec<usize> {
         Vec::from_iter(timed(input).into_iter().map(|place| all[place].clone()))
     };
     let among = |input: &LogicalPlan, exprs: &[Expr]| {
-        let place = |time| exprs.iter().position(|expr| expr.clone().unalias().try_as_col() == Some(&time));
+        let place = |time: Column| {
+            let find = |has_windows| exprs.iter().position(|expr| origin(expr, has_windows) == Some(&time));
+            find(false).or_else(|| find(true))
+        };
         columns(input).into_iter().filter_map(place).collect()
     };
     if let Some(watermark) = downcast::<Watermark>(plan) {
