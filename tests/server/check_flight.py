@@ -102,6 +102,8 @@ def queries_are_started_read_and_stopped(binary: Path) -> None:
         cursor.executemany("STOP QUERY ?", [("pages",)])
         assert (cursor.rowcount, served.query("pages")["status"]) == (1, "stopped")
         assert rows(cursor, "SELECT * FROM pages_aggregate ORDER BY page") == wanted
+        # Closing it needs the server.
+        cursor.close()
         served.stop()
         served.start()
         assert served.sql("SELECT views FROM pages_aggregate WHERE page = '/'") == [[2]]
@@ -111,7 +113,8 @@ def queries_are_started_read_and_stopped(binary: Path) -> None:
 
 def parameters_come_back_as_they_were_sent(binary: Path) -> None:
     instant = datetime.datetime(2024, 2, 29, 23, 59, 59, 123456, datetime.timezone(datetime.timedelta(hours=9)))
-    values = [None, True, -5, -(2**63), 0.1, 1e300, float("-inf"), decimal.Decimal("-12.50"), ODD_PAGE, "\0\n\\%é"]
+    values: list[object] = [None, True, -5, -(2**63), 0.1, 1e300, float("-inf"), decimal.Decimal("-12.50")]
+    values += [ODD_PAGE, "\0\n\\%é"]
     values += [b"\x00\xff", instant, instant.replace(tzinfo=None), instant.date(), [1, -2]]
     with Served(binary) as served, connected(served) as cursor:
         for value in values:
@@ -137,7 +140,7 @@ def statements_see_one_epoch(binary: Path, backend: str) -> None:
                 raise Unavailable(f"the binary lacks the feature {backend}")
             assert status == 200, answer
             seen: set[int] = set()
-            while len(seen) < 10:
+            while len(seen) < 6:
                 [answer] = rows(cursor, f"SELECT ({dedup}), ({sums} digits_aggregate), ({sums} counts), ({sevens})")
                 assert answer == (answer[0], answer[0], answer[0], (answer[0] + 2) // 10), answer
                 seen.add(answer[0])

@@ -24,7 +24,7 @@ const PASS_ROWS: u64 = 3_400_000;
 /// How much of a table's newest files is read at the start, since a running job soon merges and deletes those.
 const EARLY_BYTES: u64 = 32 << 20;
 /// How often a scan starts anew because the job has deleted one of those files already.
-const ATTEMPTS: usize = 8;
+const ATTEMPTS: usize = 100;
 /// The level of the files that hold each of their rows once, and that nothing precedes.
 const SNAPSHOT_LEVEL: u8 = u8::MAX;
 
@@ -43,16 +43,22 @@ impl FileScan {
         epoch: Option<Epoch>,
         reads: &[(Arc<View>, StateRead)],
     ) -> Result<(Option<Epoch>, Vec<Self>)> {
-        let mut attempts = 1..=ATTEMPTS;
+        let mut missed = Vec::new();
         'attempt: loop {
-            let (is_last, state) = (attempts.next() == Some(ATTEMPTS), state_at(folder, epoch).await?);
+            let state = state_at(folder, epoch).await?;
             let mut scans = Vec::new();
             for (view, read) in reads {
                 let files = match state.as_ref().map(|state| stored_table(state, view)).transpose()? {
                     None => Vec::new(),
                     Some(table) => match read_early(&table.folder, &table.files).await {
                         Ok(files) => files,
-                        Err(rillway_storage::Error::NotFound(_)) if !is_last => continue 'attempt,
+                        // A file that the log still names after it was missed is lost, and not merely replaced.
+                        Err(rillway_storage::Error::NotFound(file))
+                            if missed.len() < ATTEMPTS && !missed.contains(&file) =>
+                        {
+                            missed.push(file);
+                            continue 'attempt;
+                        }
                         Err(error) => return Err(Error::Failed(format!("cannot read the state: {error}"))),
                     },
                 };

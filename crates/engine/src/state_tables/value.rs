@@ -53,6 +53,10 @@ impl Recipe {
         }
     }
 
+    pub(super) fn function(&self) -> &str {
+        &self.function
+    }
+
     /// The call and the width of its state, if `functions` has it and its state is what `stored` starts with.
     pub(super) fn make(
         &self,
@@ -82,7 +86,11 @@ impl Recipe {
                 .ok()?;
         let state = call.state_fields().ok().filter(|state| !state.is_empty())?;
         let mut pairs = state.iter().zip(stored.get(..state.len())?);
-        let fits = pairs.all(|(ours, theirs)| type_name(ours.data_type()) == type_name(theirs.data_type()));
+        // The fields within a state may be named after the expressions, which a recipe lacks.
+        let fits = pairs.all(|(ours, theirs)| {
+            let (ours, theirs) = (ours.data_type(), theirs.data_type());
+            ours.equals_datatype(theirs) || type_name(ours) == type_name(theirs)
+        });
         fits.then(|| (Arc::new(call), state.len()))
     }
 }

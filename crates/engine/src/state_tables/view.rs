@@ -123,6 +123,14 @@ fn of_operator(stateful: &Stateful, input: &Schema, aliases: &Aliases) -> Option
     Some((stateful.name.clone(), hints))
 }
 
+/// Whether the stored column `name` is a key that is constant, or a copy of a key or of a value.
+fn tells_nothing(spec: &TableSpec, name: &str) -> bool {
+    let stored = spec.schema.fields();
+    let is_key = |name| stored[..spec.key_columns].iter().any(|key| key.name() == name);
+    let is_copy = name.starts_with("_yielded ") || (!is_key(name) && name.strip_prefix('_').is_some_and(is_key));
+    is_copy || (name == "_all" && stored.len() > 1)
+}
+
 /// How one column of a view follows from stored ones.
 #[derive(Debug)]
 enum Shown {
@@ -154,12 +162,11 @@ impl View {
             let (kind, shown) = match recipe.and_then(|recipe| recipe.make(functions, zone, &stored[start..])) {
                 Some((function, width)) => {
                     // The parts of a state are named like `avg(amount).sum`.
-                    name = name.rfind(')').map_or(name, |end| &name[..=end]);
+                    name = name.rfind(')').map_or(recipe.map_or(name, Recipe::function), |end| &name[..=end]);
                     next = start + width;
                     (function.field().data_type().clone(), Shown::Value(function))
                 }
-                // These tell people nothing: a key that is constant, and copies of values.
-                None if (name == "_all" && stored.len() > 1) || name.starts_with("_yielded ") => continue,
+                None if tells_nothing(&spec, name) => continue,
                 None if spec.expiry_column == Some(start) && *field.data_type() == DataType::Int64 => {
                     (DataType::Timestamp(TimeUnit::Microsecond, Some(zone.into())), Shown::Instant)
                 }

@@ -268,7 +268,7 @@ async fn a_provider_serves_datafusion_statement_after_statement() {
     }
     for wanted in ["1 1", "2 2"] {
         job.feed([3]).await;
-        let sql = "SELECT max(s.n), count(*) FROM out_aggregate s JOIN out USING (k) WHERE k = 3";
+        let sql = "SELECT max(s.n), count(*) FROM out_aggregate s JOIN out USING (k) WHERE s.k = 3";
         assert_eq!(lines(&context.sql(sql).await.unwrap().collect().await.unwrap()), [wanted]);
     }
 }
@@ -284,5 +284,5 @@ async fn the_listing_names_and_measures_each_table() {
         let listing = QueryTable::listing(&tables).await.unwrap();
         assert_eq!(lines(&[listing.project(&[0, 2, 6]).unwrap()]), wanted);
     }
-    assert_eq!(job.live("SELECT v FROM out_join_left WHERE k = 1").await, ["1", "101"]);
+    assert_eq!(job.live("SELECT v FROM out_join_left").await, ["1", "101", "2", "3"]);
 }

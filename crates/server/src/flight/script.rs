@@ -75,7 +75,7 @@ impl Script {
         let is_kind = |word| verb.is("create") && kind.is_some_and(|kind| kind.is(word));
         if let Some(end) = pieces(statement).find(|piece| is_kind("query") && piece.is("as")) {
             requests.extend(self.job());
-            self.header = Some(statement[..end.end()].to_owned());
+            self.header = Some(format!("{} ", &statement[..end.end()]));
             self.take(&statement[end.end()..], requests);
         } else if verb.is("insert") {
             self.inserts.push(statement.to_owned());
