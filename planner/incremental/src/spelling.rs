@@ -41,8 +41,12 @@ pub(crate) fn exact(expr: &Expr, parts: &[&str]) -> String {
         Expr::Between(range) => range.negated.to_string(),
         Expr::Case(case) => format!("{} {}", case.expr.is_some(), case.else_expr.is_some()),
         Expr::TryCast(cast) => cast.field.data_type().to_string(),
-        Expr::Lambda(lambda) => lambda.params.join(" "),
-        Expr::LambdaVariable(variable) => variable.name.clone(),
+        Expr::LambdaVariable(variable) => return format!("<{}>", variable.name),
+        // Front ends make up the names of parameters, so those are known by their places.
+        Expr::Lambda(lambda) => {
+            let number = |body: String, (place, name)| body.replace(&format!("<{name}>"), &format!("<{place}>"));
+            return format!("lambda({})", lambda.params.iter().enumerate().fold(parts.concat(), number));
+        }
         Expr::AggregateFunction(call) if !call.params.order_by.is_empty() => order(&call.params.order_by),
         Expr::WindowFunction(call) => {
             let params = &call.params;

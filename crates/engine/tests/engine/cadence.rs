@@ -122,7 +122,7 @@ async fn a_query_that_changed_before_its_replay_is_refused_and_the_old_one_still
     let (counter, changed) = (Counter::new(), SUM.replace("GROUP", "WHERE n <> 2 GROUP"));
     crash_after(&counter, 5, SUM, &SELDOM, Executor::MicroBatch).await;
     let error = catch_up(&counter, &changed, &SELDOM, Executor::MicroBatch).await.unwrap_err();
-    assert!(matches!(&error, Error::Refused(reason) if reason.contains("epoch 2 again")), "{error}");
+    assert!(matches!(&error, Error::Refused(reason) if reason.contains("only the query as it was")), "{error}");
     catch_up(&counter, SUM, &SELDOM, Executor::MicroBatch).await.unwrap();
     counter.extend_to(6);
     catch_up(&counter, &changed, &SELDOM, Executor::MicroBatch).await.unwrap();

@@ -9,4 +9,5 @@ mod lookup;
 mod processor;
 mod rig;
 mod state_tables;
+mod upgrades;
 mod windows;

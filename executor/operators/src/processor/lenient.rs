@@ -3,7 +3,9 @@
 //! A field that serde has no default for gets its type's zero. Which fields those are shows only when serde misses one,
 //! so the value is read again with each that it has missed.
 
+use std::any::type_name;
 use std::cell::RefCell;
+use std::collections::HashMap;
 use std::fmt;
 
 use serde::de::value::{MapDeserializer, SeqDeserializer};
@@ -15,16 +17,35 @@ use serde_json::{Map, Value};
 /// As deep as `serde_json` reads. The zero of a type that holds itself would never end.
 const MAX_DEPTH: usize = 128;
 
+/// What is tried in turn as the zero of a type that is stored as text, since times, ids and addresses refuse most.
+const TEXT_ZEROS: [&str; 8] = [
+    "",
+    "0",
+    "1970-01-01T00:00:00Z",
+    "1970-01-01T00:00:00",
+    "1970-01-01",
+    "00:00:00",
+    "00000000-0000-0000-0000-000000000000",
+    "0.0.0.0",
+];
+
 type Names = &'static [&'static str];
-/// A struct's name and fields, and the field that stored values lack.
-type Gap = (&'static str, Names, &'static str);
+
+/// What the readings so far have shown.
+#[derive(Default)]
+struct Lessons {
+    /// A struct's name and fields, and a field that stored values lack.
+    gaps: Vec<(&'static str, Names, &'static str)>,
+    /// How many zeros each type has refused.
+    refusals: HashMap<&'static str, usize>,
+}
 
 /// Reads `json`, with a zero for each field that it lacks and must have.
 pub(super) fn from_str<T: DeserializeOwned>(json: &str) -> Result<T, String> {
     serde_json::from_str(json).or_else(|_| {
-        let (value, gaps) = (serde_json::from_str::<Value>(json).map_err(|it| it.to_string())?, RefCell::default());
+        let (value, lessons) = (serde_json::from_str::<Value>(json).map_err(|it| it.to_string())?, RefCell::default());
         loop {
-            match T::deserialize(Lenient { value: Some(value.clone()), is_key: false, depth: 0, gaps: &gaps }) {
+            match T::deserialize(Lenient { value: Some(value.clone()), is_key: false, depth: 0, lessons: &lessons }) {
                 Err(Fault::Again) => {}
                 other => return other.map_err(|fault| fault.to_string()),
             }
@@ -34,7 +55,7 @@ pub(super) fn from_str<T: DeserializeOwned>(json: &str) -> Result<T, String> {
 
 #[derive(Debug, thiserror::Error)]
 enum Fault {
-    #[error("missing field `{0}`")]
+    #[error("it lacks the field `{0}`. Make that an Option, or give it #[serde(default)]")]
     Missing(&'static str),
     #[error("a field is missing")]
     Again,
@@ -64,22 +85,33 @@ struct Lenient<'a> {
     /// Whether it is an object's key, which spells a number as a string.
     is_key: bool,
     depth: usize,
-    gaps: &'a RefCell<Vec<Gap>>,
+    lessons: &'a RefCell<Lessons>,
 }
 
 impl Lenient<'_> {
     fn child(&self, value: Option<Value>) -> Self {
-        Self { value, is_key: false, depth: self.depth + 1, gaps: self.gaps }
+        Self { value, is_key: false, depth: self.depth + 1, lessons: self.lessons }
     }
 
     fn check_depth(&self) -> Result<(), Fault> {
         if self.depth > MAX_DEPTH { Err(Fault::Other("a new field's type holds itself".to_owned())) } else { Ok(()) }
     }
 
-    fn scalar(self, zero: Value) -> Value {
+    /// Has `read` take the stored value, or else the first of `zeros` that its type has not refused.
+    fn scalar<T, Z: Into<Value> + Clone>(
+        self,
+        zeros: &[Z],
+        read: impl FnOnce(Value) -> serde_json::Result<T>,
+    ) -> Result<T, Fault> {
+        let refusals = self.lessons.borrow().refusals.get(type_name::<T>()).copied().unwrap_or(0);
+        let zero: Value = zeros[refusals.min(zeros.len() - 1)].clone().into();
         match self.value {
-            Some(Value::String(text)) if self.is_key && !zero.is_string() => text.parse().unwrap_or(text.into()),
-            other => other.unwrap_or(zero),
+            Some(Value::String(text)) if self.is_key && !zero.is_string() => Ok(read(text.parse()?)?),
+            Some(stored) => Ok(read(stored)?),
+            None => read(zero).map_err(|error| {
+                self.lessons.borrow_mut().refusals.insert(type_name::<T>(), refusals + 1);
+                if refusals + 1 < zeros.len() { Fault::Again } else { error.into() }
+            }),
         }
     }
 
@@ -117,9 +149,9 @@ impl IntoDeserializer<'_, Fault> for Lenient<'_> {
 }
 
 macro_rules! scalars {
-    ($($zero:expr => $($method:ident)*;)*) => {$($(
+    ($($zeros:expr => $($method:ident)*;)*) => {$($(
         fn $method<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
-            Ok(self.scalar($zero.into()).$method(visitor)?)
+            self.scalar(&$zeros, |value| value.$method(visitor))
         }
     )*)*};
 }
@@ -128,13 +160,13 @@ impl<'de> Deserializer<'de> for Lenient<'_> {
     type Error = Fault;
 
     scalars! {
-        0 => deserialize_i8 deserialize_i16 deserialize_i32 deserialize_i64 deserialize_i128 deserialize_f32;
-        0 => deserialize_u8 deserialize_u16 deserialize_u32 deserialize_u64 deserialize_u128 deserialize_f64;
-        false => deserialize_bool;
-        "\0" => deserialize_char;
-        "" => deserialize_str deserialize_string deserialize_bytes deserialize_byte_buf deserialize_identifier;
-        "" => deserialize_ignored_any;
-        Value::Null => deserialize_unit;
+        [0, 1] => deserialize_i8 deserialize_i16 deserialize_i32 deserialize_i64 deserialize_i128 deserialize_f32;
+        [0, 1] => deserialize_u8 deserialize_u16 deserialize_u32 deserialize_u64 deserialize_u128 deserialize_f64;
+        [false] => deserialize_bool;
+        ["\0"] => deserialize_char;
+        TEXT_ZEROS => deserialize_str deserialize_string deserialize_bytes deserialize_byte_buf deserialize_identifier;
+        TEXT_ZEROS => deserialize_ignored_any;
+        [Value::Null] => deserialize_unit;
     }
 
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Fault> {
@@ -189,7 +221,7 @@ impl<'de> Deserializer<'de> for Lenient<'_> {
             other => return Ok(other.deserialize_struct(name, fields, visitor)?),
         };
         let absent: Vec<_> = fields.iter().copied().filter(|field| !stored.contains_key(*field)).collect();
-        let is_gap = |field: &&'static str| self.gaps.borrow().contains(&(name, fields, *field));
+        let is_gap = |field: &&'static str| self.lessons.borrow().gaps.contains(&(name, fields, *field));
         let (added, unknown): (Vec<_>, Vec<_>) = absent.into_iter().partition(is_gap);
         // A zero in place of a field that only has another name would lose its value.
         let gone = stored.keys().find(|key| !fields.contains(&key.as_str()));
@@ -201,7 +233,7 @@ impl<'de> Deserializer<'de> for Lenient<'_> {
         }
         match self.entries(stored, added, visitor) {
             Err(Fault::Missing(field)) if unknown.contains(&field) => {
-                self.gaps.borrow_mut().push((name, fields, field));
+                self.lessons.borrow_mut().gaps.push((name, fields, field));
                 Err(Fault::Again)
             }
             other => other,
