@@ -6,13 +6,14 @@ use arrow::array::{Array, RecordBatch};
 use arrow::datatypes::{Field, Schema};
 use futures::TryStreamExt;
 
+use crate::interrupter::Interrupter;
 use crate::operation::Operation;
 use crate::plan::{Error, Planned, Result, types};
 use crate::proto::command::CommandType;
 use crate::proto::execute_plan_response::{ArrowBatch, ResponseType, SqlCommandResult};
 use crate::proto::plan::OpType;
 use crate::proto::{self, Relation};
-use crate::resolver::{Interrupter, Request};
+use crate::resolver::Request;
 use crate::session::Session;
 use crate::status::{failure, lacking};
 use crate::{io, local, statements, streams};
@@ -73,7 +74,7 @@ async fn obey(session: &Arc<Session>, command: CommandType, operation: &Operatio
 
 async fn collect(session: &Arc<Session>, relation: &Relation, operation: &Operation) -> Result<()> {
     let request = Request::new(session)?;
-    let _interrupter = Interrupter(request.scope.clone());
+    let _interrupter = Interrupter::new(&request.scope);
     let Planned { rows, schema, .. } = request.prepare_batch(Some(relation), "this action").await?;
     let mut answer = rows.in_order().execute(None).await?;
     let named = schema.fields().iter().zip(answer.schema.fields());
@@ -112,7 +113,7 @@ async fn send(operation: &Operation, rows: &RecordBatch) -> Result<()> {
 /// Computes a DataFrame for `checkpoint()`, and keeps its rows until the client lets go of them.
 async fn hold(session: &Arc<Session>, relation: Option<Relation>) -> Result<ResponseType> {
     let request = Request::new(session)?;
-    let _interrupter = Interrupter(request.scope.clone());
+    let _interrupter = Interrupter::new(&request.scope);
     let answer = request.prepare_batch(relation.as_ref(), "checkpoint()").await?.rows.in_order().execute(None).await?;
     let (rows, relation_id) = ((answer.schema, answer.rows.try_collect().await?), uuid::Uuid::new_v4().to_string());
     session.held_rows.lock().insert(relation_id.clone(), rows);

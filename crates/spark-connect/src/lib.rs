@@ -5,6 +5,7 @@ mod catalog;
 mod conf;
 mod execute;
 mod host;
+mod interrupter;
 mod io;
 pub mod limits;
 mod local;

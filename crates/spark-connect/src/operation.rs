@@ -13,6 +13,7 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use tonic::Status;
 
+use crate::interrupter::INTERRUPTED;
 use crate::limits;
 use crate::plan::{Error, Result};
 use crate::proto::execute_plan_response::ResponseType;
@@ -102,10 +103,11 @@ impl Operation {
         operations.insert(id, Arc::clone(&operation));
         let (own, session, action) = (Arc::clone(&operation), Arc::clone(session), action(Arc::clone(&operation)));
         tokio::spawn(async move {
-            let result = match own.interrupted.run_until_cancelled(AssertUnwindSafe(action).catch_unwind()).await {
-                Some(Ok(result)) => result,
+            let action = INTERRUPTED.scope(own.interrupted.clone(), AssertUnwindSafe(action).catch_unwind());
+            let result = match own.interrupted.run_until_cancelled(action).await {
+                Some(Ok(result)) if result.is_ok() || !own.interrupted.is_cancelled() => result,
                 Some(Err(_)) => Err(failure("INTERNAL_ERROR", "rillway panicked. The server's log says where")),
-                None => Err(failure("OPERATION_CANCELED", "the action was interrupted")),
+                _ => Err(failure("OPERATION_CANCELED", "the action was interrupted")),
             };
             if result.is_ok() {
                 own.push(None, Some(ResponseType::ResultComplete(Opaque {})));

@@ -216,12 +216,3 @@ impl Resolver for Request {
         Ok(rows.session().frame(self.scope.bind(rows.plan().clone())?).in_order().collect().await?)
     }
 }
-
-/// Ends the Python workers of a request that is dropped while they are at work.
-pub(crate) struct Interrupter(pub(crate) Scope);
-
-impl Drop for Interrupter {
-    fn drop(&mut self) {
-        self.0.interrupt();
-    }
-}

@@ -7,11 +7,12 @@ use arrow::datatypes::Schema;
 use regex::{Captures, Regex};
 
 use crate::catalog::{self, batch, flags, nulls, texts};
+use crate::interrupter::Interrupter;
 use crate::io::{Options, SaveMode};
 use crate::plan::{Error, Result};
 use crate::proto::relation::RelType;
 use crate::proto::{LocalRelation, Relation, ToDf};
-use crate::resolver::{Interrupter, Request};
+use crate::resolver::Request;
 use crate::session::Session;
 use crate::status::lacking;
 use crate::tables::Table;
@@ -109,7 +110,7 @@ pub(crate) async fn run(session: &Arc<Session>, mut relation: Relation) -> Resul
     let Some((command, parts)) = found else {
         return request.translate(&relation).await.map(|_| relation);
     };
-    let _interrupter = Interrupter(request.scope.clone());
+    let _interrupter = Interrupter::new(&request.scope);
     let rows = Statement { request: &request, relation, parts }.run(command).await?;
     let rows = LocalRelation { data: Some(local::encode(&rows)?), schema: None };
     Ok(Relation { common: None, rel_type: Some(RelType::LocalRelation(rows)) })

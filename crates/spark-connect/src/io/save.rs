@@ -7,6 +7,7 @@ use rillway::{DataFrame, Folder, OutputMode};
 
 use super::files::is_hidden;
 use super::{Format, Options, Target};
+use crate::interrupter::Interrupter;
 use crate::plan::{Error, Result};
 use crate::proto::expression::ExprType;
 use crate::proto::read::DataSource;
@@ -14,7 +15,7 @@ use crate::proto::write_operation::save_table::TableSaveMethod;
 use crate::proto::write_operation::{self, SaveType};
 use crate::proto::write_operation_v2::Mode;
 use crate::proto::{Expression, WriteOperation, WriteOperationV2};
-use crate::resolver::{Interrupter, Request};
+use crate::resolver::Request;
 use crate::status::failure;
 use crate::tables::Table;
 use crate::views;
@@ -39,7 +40,7 @@ pub(crate) async fn save(request: &Request, write: WriteOperation) -> Result<()>
     if write.bucket_by.is_some() || !write.sort_column_names.is_empty() || !write.clustering_columns.is_empty() {
         return Err(Error::unsupported("bucketBy, sortBy or clusterBy"));
     }
-    let _interrupter = Interrupter(request.scope.clone());
+    let _interrupter = Interrupter::new(&request.scope);
     let rows = request.prepare_batch(write.input.as_ref(), "`write`").await?.rows;
     let (format, options) = (write.source.as_deref(), Options::new(&write.options));
     let path = match write.save_type {
@@ -99,7 +100,7 @@ pub(crate) async fn write_to(request: &Request, write: WriteOperationV2) -> Resu
         Mode::Append => (existing(request, &write.table_name)?, SaveMode::Append),
         _ => return Err(Error::unsupported("writeTo with overwrite or overwritePartitions")),
     };
-    let _interrupter = Interrupter(request.scope.clone());
+    let _interrupter = Interrupter::new(&request.scope);
     let rows = request.prepare_batch(write.input.as_ref(), "`writeTo`").await?.rows;
     let target = table.target(write.provider.as_deref(), Options::new(&write.options), partition_by)?;
     table.save(request, rows, target, mode).await

@@ -28,11 +28,12 @@ fn timed(plan: &LogicalPlan) -> Vec<usize> {
         Vec::from_iter(timed(input).into_iter().map(|place| all[place].clone()))
     };
     let among = |input: &LogicalPlan, exprs: &[Expr]| {
-        let place = |time: Column| {
-            let find = |has_windows| exprs.iter().position(|expr| origin(expr, has_windows) == Some(&time));
-            find(false).or_else(|| find(true))
+        let places = |time: Column| {
+            let mut found = Vec::from_iter((0..exprs.len()).filter(|&at| origin(&exprs[at], true) == Some(&time)));
+            found.sort_by_key(|&at| origin(&exprs[at], false).is_none());
+            found
         };
-        columns(input).into_iter().filter_map(place).collect()
+        columns(input).into_iter().flat_map(places).collect()
     };
     if let Some(watermark) = downcast::<Watermark>(plan) {
         return Vec::from_iter(watermark.time.try_as_col().and_then(|time| plan.schema().maybe_index_of_column(time)));

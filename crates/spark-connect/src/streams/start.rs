@@ -12,6 +12,7 @@ use tokio_util::sync::CancellationToken;
 use super::progress::{Reports, now};
 use super::stream::Stream;
 use crate::host::session_gone;
+use crate::interrupter::Interrupter;
 use crate::io::{Options, Target, location};
 use crate::plan::{Error, Result};
 use crate::proto::streaming_foreach_function::Function;
@@ -30,6 +31,7 @@ const CONTINUOUS_EPOCH: Duration = Duration::from_secs(1);
 
 pub(crate) async fn start(session: Arc<Session>, start: Start) -> Result<proto::WriteStreamOperationStartResult> {
     let request = Request::new(&session)?;
+    let interrupter = Interrupter::new(&request.scope);
     let rows = request.prepare(start.input.as_ref()).await?.rows;
     if !rows.is_streaming() {
         let message = "`writeStream` can be called only on a streaming DataFrame. Use `write`";
@@ -51,6 +53,7 @@ pub(crate) async fn start(session: Arc<Session>, start: Start) -> Result<proto::
     }
     let writer = writer(&request, &start, rows, options, name.as_deref(), &mut run).await?;
     let stream = launch(&request, &writer.query()?, name, run).await?;
+    interrupter.spare();
 
     let id = stream.id.clone();
     let event = json!({ "id": id.id, "runId": id.run_id, "name": stream.name, "timestamp": now() });
