@@ -233,13 +233,14 @@ impl Committer {
         Ok(())
     }
 
-    /// Saves what a replay has rebuilt, pins where the sources start, and records a changed query or the start of a
-    /// backfill, if there is any of that to do after the commit `last`.
+    /// Saves what a replay has rebuilt, pins where the sources start, and records a changed query, the start of a
+    /// backfill or the end of retention, if there is any of that to do after the commit `last`.
     pub(crate) async fn begin(&mut self, last: Option<&Commit>, snapshot: Option<Snapshot>) -> Result<()> {
         self.saver.flush().await?;
         let record = self.record()?;
         let has_changed = last.is_some_and(|last| last.next_epoch > Epoch(0) && last.state != record)
-            || last.and_then(|last| last.backfill.as_ref()) != self.backfill.as_ref();
+            || last.and_then(|last| last.backfill.as_ref()) != self.backfill.as_ref()
+            || last.is_some_and(|last| last.retained_from.is_some() && self.keeper.sinks_floor().is_none());
         if self.saver.has_news || snapshot.is_some() || has_changed {
             self.write(Vec::new(), snapshot).await?;
         }

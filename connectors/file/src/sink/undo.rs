@@ -70,7 +70,7 @@ pub(super) async fn check(output: &Output, context: &SinkContext, undo: &Undo) -
 pub(super) async fn apply(output: &Output, context: &SinkContext, roller: &Roller, undo: &Undo) -> Result<()> {
     let kept = &roller.kept;
     let (folder, query, mut names) = (&output.folder, &context.query_id, kept.list().await?);
-    names.retain(|name| name.generation < context.generation);
+    names.retain(|name| name.generation <= context.generation);
     if output.is_complete {
         if let Some((name, files)) = result(undo, &names)? {
             let lost = || Error::Failed(format!("{folder} no longer holds the result of epoch {}", undo.to));
@@ -99,7 +99,7 @@ pub(super) async fn apply(output: &Output, context: &SinkContext, roller: &Rolle
                 kept.put_roll(name, &Roll { outdated: Vec::new(), ..roll }).await?;
             }
         }
-        let is_undone = |(epoch, generation)| epoch > undo.to && generation < context.generation;
+        let is_undone = |(epoch, generation)| epoch > undo.to && generation <= context.generation;
         let undone = present.iter().filter(|file| names::origin(file, query).is_some_and(is_undone));
         side_by_side(folder, Vec::from_iter(undone.map(|file| folder.delete(file)))).await?;
     }

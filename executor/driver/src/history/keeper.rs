@@ -78,7 +78,7 @@ impl Keeper {
 
     /// The first epoch of the oldest commit that sinks may be asked to undo, or to undo a part of.
     pub(crate) fn sinks_floor(&self) -> Option<Epoch> {
-        let floor = self.floor.or((self.retain > 0).then_some(self.next_epoch))?;
+        let floor = (self.retain > 0).then(|| self.floor.unwrap_or(self.next_epoch))?;
         Some(self.commits.front().map_or(floor, |first| floor.min(*first)))
     }
 

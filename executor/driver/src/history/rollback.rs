@@ -255,7 +255,7 @@ impl Rollback<'_> {
 
     async fn open(&self, sinks: &Made, log: &Log, timeline: &Timeline) -> Result<Sinks> {
         let (folder, mut open) = (&self.retained.folder, Sinks::new());
-        let floor = Keeper::open(folder, timeline, 0, 0).await?.sinks_floor().unwrap_or_default();
+        let floor = Keeper::open(folder, timeline, u64::MAX, 0).await?.sinks_floor().unwrap_or_default();
         for (name, sink) in sinks {
             let sink = sink.open(sink_context(folder, name, self.history, log.generation())).await?;
             sink.retain(floor).await?;
