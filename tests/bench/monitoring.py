@@ -41,7 +41,7 @@ def epoch_seconds(binary: Path, epochs: int, flags: list[str]) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--binary", type=Path, required=True)
-    parser.add_argument("--epochs", type=int, default=20_000)
+    parser.add_argument("--epochs", type=int, default=5_000)
     parser.add_argument("--queries", type=int, default=100)
     arguments = parser.parse_args()
     for name, flags in [("without metrics", []), ("with metrics", ["--listen", "127.0.0.1:0"])]:

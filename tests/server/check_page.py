@@ -65,7 +65,7 @@ def a_silent_query_is_explained_and_markup_stays_text(binary: Path) -> None:
 
         page.locator(".node.operator").click()
         shows(page.locator(".drill"), "152 in · 0 out")
-        page.locator(".drill").get_by_role("link", name="task 1").click()
+        page.locator(".drill").get_by_role("link", name="task 1", exact=True).click()
         shows(page.locator(".drill"), "Log of task 1")
         expect(page.locator(".drill .log tbody tr")).to_have_text([re.compile("1 of aggregate.*starts with 0 rows")])
         page.locator(".drill").get_by_role("link", name="local").first.click()
