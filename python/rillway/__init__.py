@@ -88,6 +88,10 @@ class _Server:
             self.relays: list[threading.Thread] = []
             cleanup.callback(self._end)
             self.url = self._await_address()
+            # It lets the program's own `SparkSession.builder.getOrCreate()` find the server.
+            earlier = os.environ.get("SPARK_REMOTE")
+            os.environ["SPARK_REMOTE"] = self.url
+            cleanup.callback(_restore_remote, earlier)
             self.cleanup = cleanup.pop_all()
 
     def _await_address(self) -> str:
@@ -103,8 +107,8 @@ class _Server:
         for lines, stream in ((self.process.stdout, "stdout"), (self.process.stderr, "stderr")):
             self.relays.append(threading.Thread(target=_relay, args=(lines, stream), daemon=True))
             self.relays[-1].start()
-        token = os.environ.get("RILLWAY_TOKEN")
-        return f"sc://localhost:{said[-1].rpartition(':')[2].strip()}/" + (f";token={quote(token)}" if token else "")
+        token = quote(os.environ.get("RILLWAY_TOKEN", "").strip(), safe="")
+        return f"sc://localhost:{said[-1].rpartition(':')[2].strip()}/" + (f";token={token}" if token else "")
 
     def session(self) -> SparkSession:
         if self.spark is None or self.spark.client.is_closed:
@@ -127,6 +131,12 @@ class _Server:
             self.process.wait()
         for relay in self.relays:
             relay.join(1)
+
+
+def _restore_remote(url: str | None) -> None:
+    os.environ.pop("SPARK_REMOTE", None)
+    if url is not None:
+        os.environ["SPARK_REMOTE"] = url
 
 
 def _end_when_closed(pipe: int, pid: int) -> None:

@@ -89,7 +89,7 @@ impl Scope {
         code.expect(&[205, 207], "mapInPandas and mapInArrow")?;
         if !is_streaming {
             let input = Input { keys: Vec::new(), ..input };
-            return self.grouped(code, &input, output, json!({ "is_whole": true }))?.node("map", &input, None, None);
+            return self.grouped(code, &input, output, json!({}))?.node("map", &input, None, None);
         }
         let (function, output) = (Function::new(self, code, json!({}))?, self.output(&output)?);
 

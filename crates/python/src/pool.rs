@@ -43,11 +43,15 @@ impl Python {
         Self(Arc::new(Pool { config, idle: Mutex::default() }))
     }
 
-    /// An idle worker of Python `version`, if possible one that holds `function`.
-    pub(crate) fn take(&self, version: &str, function: u64) -> Option<Worker> {
+    /// An idle worker of Python `version` with these `paths`, if possible one that holds `function`.
+    pub(crate) fn take(&self, version: &str, paths: &[PathBuf], function: u64) -> Option<Worker> {
         let mut idle = self.0.idle.lock();
         loop {
-            let fit = idle.workers.iter().enumerate().filter(|(_, (worker, _))| worker.version == version);
+            let fit = idle
+                .workers
+                .iter()
+                .enumerate()
+                .filter(|(_, (worker, _))| worker.version == version && worker.paths == paths);
             let (place, _) = fit.max_by_key(|(_, (worker, _))| worker.functions.contains(&function))?;
             let (mut worker, _) = idle.workers.remove(place);
             if worker.is_alive() {
@@ -56,8 +60,8 @@ impl Python {
         }
     }
 
-    pub(crate) fn spawn(&self, version: &str) -> Result<Worker> {
-        Worker::spawn(&interpreter::find(self.0.config.interpreter.as_deref(), version)?, version)
+    pub(crate) fn spawn(&self, version: &str, paths: &[PathBuf]) -> Result<Worker> {
+        Worker::spawn(&interpreter::find(self.0.config.interpreter.as_deref(), version)?, version, paths)
     }
 
     pub(crate) fn give_back(&self, worker: Worker) {

@@ -98,9 +98,9 @@ impl Scope {
     /// Takes a worker from the pool, or starts one. The inner error says how one died that was starting.
     pub(crate) fn lease(&self, version: &str, function: u64) -> Result<Result<Lease, String>> {
         self.check()?;
-        let idle = self.python.take(version, function);
+        let idle = self.python.take(version, &self.paths, function);
         let is_new = idle.is_none();
-        let worker = idle.map_or_else(|| self.python.spawn(version), Ok)?;
+        let worker = idle.map_or_else(|| self.python.spawn(version, &self.paths), Ok)?;
         self.busy.lock().workers.push(worker.group());
         let mut lease = Lease { _watch: Watch(self.clone(), worker.group()), worker };
         self.check()?;

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use arrow::datatypes::SchemaRef;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
@@ -51,7 +50,7 @@ pub struct Foreach(Sink);
 
 impl Foreach {
     /// Hands it the rows of one epoch, as partition 0. Dropping the future does not end the call; an interrupt does.
-    pub async fn call(&self, batch_id: u64, _schema: SchemaRef, rows: Vec<RecordBatch>) -> Result<()> {
+    pub async fn call(&self, batch_id: u64, rows: Vec<RecordBatch>) -> Result<()> {
         self.0.call(json!({ "batch_id": batch_id }), rows).await
     }
 }

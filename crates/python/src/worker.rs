@@ -59,13 +59,15 @@ pub(crate) struct Worker {
     has_ended: bool,
     /// The version of Python that it was started for.
     pub(crate) version: String,
+    /// Where its functions may import from. Modules stay imported, so it serves no session with other files.
+    pub(crate) paths: Vec<PathBuf>,
     /// The functions that it holds, the least recently used first.
     pub(crate) functions: VecDeque<u64>,
 }
 
 impl Worker {
     /// Starts the process. It is of use after [`greet`](Self::greet).
-    pub(crate) fn spawn(interpreter: &Path, version: &str) -> Result<Self> {
+    pub(crate) fn spawn(interpreter: &Path, version: &str, paths: &[PathBuf]) -> Result<Self> {
         let (child, socket, lifeline) = process::start(interpreter, BOOTSTRAP).map_err(|error| {
             Error::Failed(format!(
                 "this job has a Python function, and `{}` could not be started: {error}. To use another Python, {CURE}",
@@ -79,6 +81,7 @@ impl Worker {
             interpreter: interpreter.to_owned(),
             has_ended: false,
             version: version.to_owned(),
+            paths: paths.to_vec(),
             functions: VecDeque::new(),
         })
     }

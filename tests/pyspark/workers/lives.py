@@ -6,12 +6,13 @@ import signal
 import subprocess
 import sys
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 from connected import connected, serving, session
-from harness import wait_until
+from harness import PATIENCE, wait_until
 from pyspark.errors import StreamingQueryException
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
@@ -115,6 +116,15 @@ def functions_are_told_apart_by_more_than_their_names(spark: SparkSession, work:
     expect(spark.table("medians"), ("ann", 2.0))
 
 
+def each_session_imports_its_own_files(spark: SparkSession, work: Path) -> None:
+    for answer in (1, 2):
+        (work / "uploaded.py").write_text(f"ANSWER = {answer}")
+        other = spark.newSession()
+        other.addArtifact(str(work / "uploaded.py"), pyfile=True)
+        expect(other.range(1).select(F.udf(lambda: __import__("uploaded").ANSWER, "int")()), (answer,))
+        other.client.release_session()
+
+
 def an_iterator_udf_sets_up_once(spark: SparkSession, _: Path) -> None:
     @pandas_udf("string")
     def model(numbers: Iterator[pd.Series]) -> Iterator[pd.Series]:
@@ -166,6 +176,17 @@ def a_query_whose_function_hangs_can_be_stopped(spark: SparkSession, work: Path)
     await_end(pids)
     catch_up(frame, work)
     expect(written(spark, work), (1,))
+
+
+def a_batch_whose_function_hangs_can_be_interrupted(spark: SparkSession, work: Path) -> None:
+    (work / "hang").touch()
+    frame = spark.sql("SELECT 1 AS n").select(hang(work)("n"))
+    with ThreadPoolExecutor() as pool:
+        message = pool.submit(failure, frame.collect)
+        pids = hung(work)
+        spark.interruptAll()
+        assert "OPERATION_CANCELED" in message.result(PATIENCE)
+    await_end(pids)
 
 
 def state_passes_between_the_executors(spark: SparkSession, work: Path) -> None:
@@ -285,10 +306,12 @@ def an_unfit_python_is_explained(binary: Path) -> None:
 PROGRAMS: list[Program] = [
     a_udf_runs_once_for_each_row,
     functions_are_told_apart_by_more_than_their_names,
+    each_session_imports_its_own_files,
     an_iterator_udf_sets_up_once,
     killed_workers_lose_no_row_and_count_none_twice,
     a_killed_sink_gets_the_same_batch_again,
     a_query_whose_function_hangs_can_be_stopped,
+    a_batch_whose_function_hangs_can_be_interrupted,
     state_passes_between_the_executors,
     state_may_gain_fields_and_variables,
 ]

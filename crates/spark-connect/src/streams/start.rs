@@ -13,7 +13,7 @@ use super::progress::{Reports, now};
 use super::stream::Stream;
 use crate::host::session_gone;
 use crate::interrupter::Interrupter;
-use crate::io::{Options, Target, location};
+use crate::io::{Options, Target, location, note};
 use crate::plan::{Error, Result};
 use crate::proto::streaming_foreach_function::Function;
 use crate::proto::write_stream_operation_start::{SinkDestination, Trigger as Asked};
@@ -51,9 +51,13 @@ pub(crate) async fn start(session: Arc<Session>, start: Start) -> Result<proto::
     if let Some(path) = checkpoint {
         run.checkpoint = Some(checkpoint_at(&location(&path)).await?);
     }
-    let writer = writer(&request, &start, rows, options, name.as_deref(), &mut run).await?;
+    let schema = rows.schema();
+    let (writer, folder) = writer(&request, &start, rows, options, name.as_deref(), &mut run).await?;
     let stream = launch(&request, &writer.query()?, name, run).await?;
     interrupter.spare();
+    if let Some(folder) = folder {
+        note::write(&folder, &schema).await;
+    }
 
     let id = stream.id.clone();
     let event = json!({ "id": id.id, "runId": id.run_id, "name": stream.name, "timestamp": now() });
@@ -83,6 +87,7 @@ async fn checkpoint_at(path: &str) -> Result<Folder> {
     Ok(folder)
 }
 
+/// Gives the sink, and the folder of its files if it has one.
 async fn writer(
     request: &Request,
     start: &Start,
@@ -90,7 +95,7 @@ async fn writer(
     mut options: Options,
     name: Option<&str>,
     run: &mut RunOptions,
-) -> Result<StreamWriter> {
+) -> Result<(StreamWriter, Option<String>)> {
     if !start.clustering_column_names.is_empty() {
         return Err(Error::unsupported("clusterBy"));
     }
@@ -110,7 +115,7 @@ async fn writer(
             // The function says where rows go.
             options.pass_over(&["path"]);
             let writer = foreach(request, rows, function, start.foreach_batch.is_some()).await?;
-            return Ok(options.pairs()?.iter().fold(writer, |writer, (key, value)| writer.option(key, value)));
+            return Ok((options.pairs()?.iter().fold(writer, |writer, (key, value)| writer.option(key, value)), None));
         }
         (Some(SinkDestination::TableName(table)), _) => {
             let table = Table::new(&request.session, table)?;
@@ -138,7 +143,8 @@ async fn writer(
         Error::analysis("MEMORY_SINK_NEEDS_NAME", "queryName must be specified for the memory sink, to name its table")
     };
     let sink = if target.format == "memory" { views::key(name.ok_or_else(unnamed)?) } else { SINK.to_owned() };
-    target.writer(rows, &sink)
+    let folder = target.folder();
+    Ok((target.writer(rows, &sink)?, folder))
 }
 
 fn shorten_epochs(run: &mut RunOptions) {
@@ -163,8 +169,8 @@ async fn foreach(
     if !is_by_batch {
         let function = request.scope.foreach(python::sink_code("foreach", function))?;
         return Ok(writer.foreach_batch(move |epoch, rows| {
-            let (function, schema) = (function.clone(), schema_of(&rows));
-            async move { Ok(function.call(epoch.0, schema, rows).await?) }
+            let function = function.clone();
+            async move { Ok(function.call(epoch.0, rows).await?) }
         }));
     }
     let url = request.session.host.worker_url(&request.session).await?;
