@@ -168,7 +168,7 @@ fn a_poisoned_watermark_is_reset_once_and_the_state_stays() {
 
 #[test]
 fn a_vanished_file_is_skipped_once_and_the_state_stays() {
-    let query = "INSERT INTO result SELECT count(*) AS n FROM events;";
+    let query = "INSERT INTO result SELECT count(id) AS n FROM events;";
     let work = Work::new(&format!("{} {} {query}", source("id BIGINT", "max_rows_per_epoch = 10"), sink("complete")));
     // The run stops within a file, at a row that is none.
     work.write("in/a", records(0..10) + "{\"id\": true}\n").run(CATCH_UP).exits(1, &["in/a"]);
