@@ -22,7 +22,7 @@ from pyspark.errors import (
 from pyspark.sql import Row, SparkSession
 from pyspark.sql import functions as F
 
-NOON = datetime(2024, 1, 31, 12)  # noqa: DTZ001 (as PySpark gives it)
+NOON = datetime(2024, 1, 31, 12)
 
 
 def every_type_comes_back_as_it_went(spark: SparkSession, work: Path) -> None:
@@ -36,6 +36,8 @@ def every_type_comes_back_as_it_went(spark: SparkSession, work: Path) -> None:
     assert spark.createDataFrame([], "a INT, b ARRAY<STRING>").dtypes == [("a", "int"), ("b", "array<string>")]
     table = pd.DataFrame({"n": [1, 2], "text": ["a", None], "at": [NOON, NOON]})
     pd.testing.assert_frame_equal(spark.createDataFrame(table).toPandas(), table)
+    spans = spark.sql("SELECT INTERVAL 25 HOURS, DATE '2024-01-03' - DATE '2024-01-01'")
+    expect(spans, (timedelta(hours=25), timedelta(days=2)))
     assert frame.select("n", "n").collect()[0].__fields__ == ["n", "n"]
 
 
@@ -89,11 +91,13 @@ def csv_columns_are_inferred(spark: SparkSession, work: Path) -> None:
     expect(spark.read.csv(str(work / "b.csv")).select("_c1"), ("big",), ("9999999999",))
 
 
-def a_bad_record_fails_or_is_dropped(spark: SparkSession, work: Path) -> None:
+def a_bad_record_fails_or_is_dropped_or_kept(spark: SparkSession, work: Path) -> None:
     (work / "a.json").write_text('{"n": 1, "at": 1706702400}\nnot json\n{"n": 2, "at": "2024-01-31T12:00:00Z"}\n')
     reader = spark.read.schema("n INT, at TIMESTAMP")
     assert "line 2" in refusal(PySparkException, reader.json(str(work)).collect)
     expect(reader.json(str(work), mode="DROPMALFORMED"), (1, NOON), (2, NOON))
+    expect(reader.json(str(work), mode="PERMISSIVE"), (1, NOON), (None, None), (2, NOON))
+    expect(spark.read.schema("n INT, _corrupt_record STRING").json(str(work)), (1, None), (None, "not json"), (2, None))
 
 
 def each_format_reads_what_it_wrote(spark: SparkSession, work: Path) -> None:
@@ -192,7 +196,7 @@ if __name__ == "__main__":
             long_plans_run,
             json_columns_are_inferred,
             csv_columns_are_inferred,
-            a_bad_record_fails_or_is_dropped,
+            a_bad_record_fails_or_is_dropped_or_kept,
             each_format_reads_what_it_wrote,
             save_modes_and_partitions,
             views_and_the_catalog,

@@ -23,7 +23,7 @@ from pyspark.sql.streaming import StreamingQuery
 CASES = Path(__file__).resolve().parents[1] / "conformance"
 sys.path.append(str(CASES))
 
-from run import Json, Mismatch, compare, write_rows  # noqa: E402
+from run import Json, Mismatch, compare, write_rows
 
 
 def spelled(value: object) -> str:

@@ -111,7 +111,7 @@ def sliding_session_and_chained_windows(spark: SparkSession, work: Path) -> None
     expect(spark.sql("SELECT second(window.end), total FROM sliding"), (30, 3), (0, 3), (30, 4), (0, 4))
     expect(spark.table("visits").select("user", "count"), ("ann", 2), ("ann", 1))
     (row,) = spark.table("chained").collect()
-    assert (row.window.end, row["count"]) == (datetime(2024, 1, 1, 0, 2), 2)  # noqa: DTZ001 (as PySpark gives it)
+    assert (row.window.end, row["count"]) == (datetime(2024, 1, 1, 0, 2), 2)
 
 
 def partitioned_output_and_nested_json(spark: SparkSession, work: Path) -> None:
@@ -124,6 +124,14 @@ def partitioned_output_and_nested_json(spark: SparkSession, work: Path) -> None:
     assert writer.start(format="json", checkpointLocation=f"file://{work}/ck").awaitTermination(600)
     assert (work / "out/day=7").is_dir()
     expect(spark.read.json(str(work / "out")), ("x", "a", 7), ("x", "b", 7))
+
+
+def an_output_without_rows_can_be_read(spark: SparkSession, work: Path) -> None:
+    arrive(work / "in", ("ann", 1, 0))
+    counts = events(spark, work / "in").withWatermark("ts", "1 hour").groupBy(F.window("ts", "1 minute")).count()
+    catch_up(counts, work)
+    output = spark.read.parquet(str(work / "out"))
+    assert output.dtypes == counts.dtypes and output.collect() == []
 
 
 def a_restart_survives_edits(spark: SparkSession, work: Path) -> None:
@@ -240,6 +248,7 @@ MORE = [
     sql_over_views_in_update_mode,
     sliding_session_and_chained_windows,
     partitioned_output_and_nested_json,
+    an_output_without_rows_can_be_read,
     a_restart_survives_edits,
     a_second_start_on_a_checkpoint_stops_the_first,
     continuous_triggers_show_rows_before_the_checkpoint,

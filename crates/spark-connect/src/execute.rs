@@ -78,9 +78,10 @@ async fn collect(session: &Arc<Session>, relation: &Relation, operation: &Operat
     let Planned { rows, schema, .. } = request.prepare_batch(Some(relation), "this action").await?;
     let mut answer = rows.in_order().execute(None).await?;
     let named = schema.fields().iter().zip(answer.schema.fields());
-    let named = named.map(|(own, given)| Field::new(own.name(), given.data_type().clone(), true));
+    let named = named.map(|(own, given)| Field::new(own.name(), local::for_client(given.data_type()), true));
     let named = Arc::new(Schema::new(Vec::from_iter(named)));
-    operation.describe(types::schema_to_proto(&schema));
+    let described = schema.fields().iter().map(|it| Field::clone(it).with_data_type(local::for_client(it.data_type())));
+    operation.describe(types::schema_to_proto(&Schema::new(Vec::from_iter(described))));
     // The client wants a batch even of an empty answer.
     send(operation, &RecordBatch::new_empty(Arc::clone(&named))).await?;
     while let Some(batch) = answer.rows.try_next().await? {

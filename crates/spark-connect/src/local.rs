@@ -4,9 +4,13 @@ use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use arrow::array::{RecordBatch, RecordBatchOptions};
+use arrow::array::{ArrayRef, AsArray, RecordBatch, RecordBatchOptions};
 use arrow::compute::{CastOptions, cast_with_options};
-use arrow::datatypes::{DataType, Fields, Schema, SchemaRef};
+use arrow::datatypes::{
+    DataType, DurationMicrosecondType, Fields, IntervalMonthDayNano, IntervalMonthDayNanoType, IntervalUnit, Schema,
+    SchemaRef, TimeUnit,
+};
+use arrow::error::ArrowError;
 use arrow::ipc::reader::StreamReader;
 use arrow::ipc::writer::StreamWriter;
 use parking_lot::Mutex;
@@ -141,11 +145,30 @@ pub(crate) fn decode(streams: &[&[u8]], declared: Option<&str>, zone: &str) -> R
     Ok((Arc::clone(&schema), batches.collect::<std::result::Result<_, _>>().map_err(damaged)?))
 }
 
+/// The type in which a column goes to the client, whose Arrow has no intervals.
+pub(crate) fn for_client(own: &DataType) -> DataType {
+    if matches!(own, DataType::Interval(_)) { DataType::Duration(TimeUnit::Microsecond) } else { own.clone() }
+}
+
+fn durations(intervals: &ArrayRef) -> arrow::error::Result<ArrayRef> {
+    let intervals = arrow::compute::cast(intervals, &DataType::Interval(IntervalUnit::MonthDayNano))?;
+    let micros = |it: IntervalMonthDayNano| {
+        let days = i64::from(it.days).checked_mul(rillway_time::MICROS_PER_DAY).filter(|_| it.months == 0);
+        let refusal = || ArrowError::CastError("Python has no value for this interval. Cast it to STRING".to_owned());
+        days.and_then(|days| days.checked_add(it.nanoseconds / 1_000)).ok_or_else(refusal)
+    };
+    let intervals = intervals.as_primitive::<IntervalMonthDayNanoType>();
+    Ok(Arc::new(intervals.try_unary::<_, DurationMicrosecondType, _>(micros)?))
+}
+
 /// `rows` with the names and types of `schema`, by position.
 pub(crate) fn conform(rows: &RecordBatch, schema: &SchemaRef) -> arrow::error::Result<RecordBatch> {
     let strict = CastOptions { safe: false, ..CastOptions::default() };
     let columns = rows.columns().iter().zip(schema.fields());
-    let columns = columns.map(|(column, field)| cast_with_options(column, field.data_type(), &strict));
+    let columns = columns.map(|(column, field)| match (column.data_type(), field.data_type()) {
+        (DataType::Interval(_), DataType::Duration(_)) => durations(column),
+        (_, wanted) => cast_with_options(column, wanted, &strict),
+    });
     let options = RecordBatchOptions::new().with_row_count(Some(rows.num_rows()));
     RecordBatch::try_new_with_options(Arc::clone(schema), columns.collect::<arrow::error::Result<_>>()?, &options)
 }

@@ -74,7 +74,7 @@ pub(super) fn reading(format: &str, options: &mut Options, is_streaming: bool) -
     // Folders are read to any depth, a record may span lines, and every record is looked at for its types.
     options.only(&[("recursiveFileLookup", "true")])?;
     options.pass_over(&["multiLine", "samplingRatio", "compression", "maxColumns", "maxCharsPerColumn"]);
-    // Where Spark's default would make a row of nulls of a bad record, the query fails and names it.
+    // Short of `Lenient`, a record of which Spark would make nulls fails the query and is named.
     let modes = [("PERMISSIVE", "fail"), ("FAILFAST", "fail"), ("DROPMALFORMED", "skip")];
     if let Some(on_error) = options.choice("mode", &modes)? {
         options.set("on_error", on_error);

@@ -2,6 +2,8 @@
 
 mod files;
 mod infer;
+mod lenient;
+pub(crate) mod note;
 mod options;
 mod rate_batches;
 mod read;

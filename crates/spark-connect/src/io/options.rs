@@ -61,6 +61,11 @@ impl Options {
         self.translated.insert(key.to_owned(), value.into());
     }
 
+    /// Takes back a translated option.
+    pub(crate) fn withdraw(&mut self, key: &str) -> Option<String> {
+        self.translated.remove(key)
+    }
+
     /// The value that the connector will get for `key`.
     pub(crate) fn get(&self, key: &str) -> Option<&str> {
         self.translated.get(key).or(self.given.get(key).map(|(_, value)| value)).map(String::as_str)

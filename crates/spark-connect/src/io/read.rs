@@ -4,7 +4,8 @@ use arrow::datatypes::{DataType, Field, Fields};
 use rillway::DataFrame;
 use rillway::connector::Column;
 
-use super::{Format, Options, files, infer, location, systems};
+use super::lenient::Lenient;
+use super::{Format, Options, files, infer, location, note, systems};
 use crate::plan::{Error, Kind, Result};
 use crate::proto::read::DataSource;
 use crate::resolver::Request;
@@ -101,6 +102,7 @@ impl Reading<'_> {
 
     async fn files(mut self, format: &'static str, folders: Vec<String>) -> Result<DataFrame> {
         let (request, options) = (self.request, &mut self.options);
+        let lenient = (format == "json").then(|| Lenient::if_asked(options, &self.columns)).flatten();
         files::reading(format, options, self.is_streaming)?;
         let (has_types, as_text) = (options.flag("inferSchema")?, options.flag("primitivesAsString")?);
         let filter = options.take("pathGlobFilter").map(|glob| format!("/**/{glob}")).unwrap_or_default();
@@ -117,20 +119,26 @@ impl Reading<'_> {
                 )));
             }
             let fields = match format {
-                "json" => infer::json(request, &paths, &self.options, as_text.unwrap_or(false)).await?,
-                "csv" => infer::csv(request, &paths, &self.options, has_types.unwrap_or(false)).await?,
-                "text" => vec![Field::new("value", DataType::Utf8, true)].into(),
-                _ => self.load_as(format).await?.schema().fields().clone(),
+                "json" => infer::json(request, &paths, &self.options, as_text.unwrap_or(false)).await,
+                "csv" => infer::csv(request, &paths, &self.options, has_types.unwrap_or(false)).await,
+                "text" => Ok(vec![Field::new("value", DataType::Utf8, true)].into()),
+                _ => self.load_as(format).await.map(|rows| rows.schema().fields().clone()),
+            };
+            let fields = match fields {
+                Ok(fields) => fields,
+                Err(error) => note::read(&folders[0], request.zone()).await.ok_or(error)?,
             };
             self.columns = columns(&fields);
             self.columns.retain(|column| keys.iter().all(|key| !key.name().eq_ignore_ascii_case(column.field.name())));
         }
         // The folders' columns come last, in the types that were declared for them if any were.
+        let key_count = keys.len();
         for field in keys {
             let place = self.columns.iter().position(|column| column.field.name().eq_ignore_ascii_case(field.name()));
             let column = place.map_or(Column { field, metadata_key: None }, |place| self.columns.remove(place));
             self.columns.push(column);
         }
+        let parsing = lenient.map(|lenient| lenient.apply(&mut self.options, &mut self.columns, key_count));
         let mut parts = Vec::new();
         for path in &paths {
             self.options.set("path", path);
@@ -141,7 +149,10 @@ impl Reading<'_> {
             let join = |pair: &[DataFrame]| pair[1..].iter().cloned().try_fold(pair[0].clone(), DataFrame::union);
             parts = parts.chunks(2).map(join).collect::<rillway::Result<_>>()?;
         }
-        Ok(parts.remove(0))
+        match parsing {
+            Some(query) => Ok(parts.remove(0).sql(&query)?),
+            None => Ok(parts.remove(0)),
+        }
     }
 
     async fn delta(mut self, path: &str) -> Result<DataFrame> {

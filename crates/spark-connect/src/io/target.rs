@@ -35,6 +35,11 @@ impl Target {
         Ok(!matches!(Format::find(&self.format)?.0, Format::Console | Format::Memory | Format::Noop))
     }
 
+    /// The folder of its files, if it is made of plain ones.
+    pub(crate) fn folder(&self) -> Option<String> {
+        self.path.clone().filter(|_| matches!(Format::find(&self.format), Ok((Format::Files(_), _))))
+    }
+
     /// Whether it can show a row before the row's epoch ends.
     pub(crate) fn can_forward(&self) -> bool {
         !matches!(Format::find(&self.format), Ok((Format::Files(_) | Format::Delta | Format::Flight, _)))
