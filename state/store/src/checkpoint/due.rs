@@ -18,7 +18,9 @@ const SLACK_BYTES: u64 = 32 << 20;
 /// Whether so much of `segments` is dead that all should be merged.
 pub(super) fn needs_snapshot(segments: &[Segment], live_rows: u64) -> bool {
     let (rows, bytes) = segments.iter().fold((0, 0), |(rows, bytes), file| (rows + file.rows, bytes + file.bytes));
-    rows > 2 * live_rows + SLACK_ROWS
+    // The slack spares a small table frequent merges. With this many files one is near anyway, and may as well free all.
+    let slack = if segments.len() < FAN_IN { SLACK_ROWS } else { 0 };
+    rows > 2 * live_rows + slack
         || (bytes > SLACK_BYTES && 2 * dead_bytes(segments, rows.saturating_sub(live_rows)) > bytes + SLACK_BYTES)
 }
 
