@@ -6,6 +6,7 @@ server's start and the session's. Runs alternate, and the median of each is give
 """
 
 import argparse
+import importlib
 import json
 import statistics
 import sys
@@ -59,6 +60,8 @@ def main() -> None:
     parser.add_argument("workloads", nargs="*", default=list(WORKLOADS))
     arguments = parser.parse_args()
     binary, data = str(Path(arguments.binary).resolve()), arguments.data.resolve()
+    # The client imports pandas and gRPC at its first session, which would count against the server.
+    importlib.import_module("pyspark.sql.connect.session")
     with tempfile.TemporaryDirectory() as scratch:
         times = [round(first_row(binary, Path(scratch)), 3) for _ in range(arguments.runs)]
     print(json.dumps({"seconds_to_first_row": times}), flush=True)

@@ -32,7 +32,7 @@ def every_type_comes_back_as_it_went(spark: SparkSession, work: Path) -> None:
     )  # fmt: skip
     frame = spark.createDataFrame([row])
     assert frame.collect() == [row] and frame.limit(0).collect() == []
-    assert frame.toPandas().at[0, "at"] == NOON and frame.toArrow().num_rows == 1
+    assert pd.DataFrame(frame.toPandas()).at[0, "at"] == NOON and frame.toArrow().num_rows == 1
     assert spark.createDataFrame([], "a INT, b ARRAY<STRING>").dtypes == [("a", "int"), ("b", "array<string>")]
     table = pd.DataFrame({"n": [1, 2], "text": ["a", None], "at": [NOON, NOON]})
     pd.testing.assert_frame_equal(spark.createDataFrame(table).toPandas(), table)

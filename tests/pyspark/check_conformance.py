@@ -18,7 +18,7 @@ from pathlib import Path
 from connected import serving, session
 from pyspark.errors import AnalysisException, PySparkException
 from pyspark.sql import SparkSession
-from pyspark.sql.streaming import StreamingQuery
+from pyspark.sql.streaming.query import StreamingQuery
 
 CASES = Path(__file__).resolve().parents[1] / "conformance"
 sys.path.append(str(CASES))

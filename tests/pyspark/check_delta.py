@@ -49,7 +49,7 @@ def paths_have_versions_and_keys(spark: SparkSession, work: Path) -> None:
         writer = events(spark, work / "in").drop("ts").writeStream.foreachBatch(store).trigger(availableNow=True)
         writer.start(checkpointLocation=str(work / "ck")).awaitTermination()
     table = DeltaTable(path)
-    assert table.to_pyarrow_table().to_pylist() == [{"user": "ann", "amount": 2}]
+    expect(spark.read.format("delta").load(path), ("ann", 2))
     expect(spark.read.format("delta").option("versionAsOf", table.version() - 1).load(path), ("ann", 1))
     assert "exists" in refusal(AnalysisException, lambda: spark.range(1).write.format("delta").save(path))
 

@@ -21,7 +21,8 @@ from pyspark.errors import (
 )
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
-from pyspark.sql.streaming import StreamingQuery, StreamingQueryListener
+from pyspark.sql.streaming.listener import StreamingQueryListener
+from pyspark.sql.streaming.query import StreamingQuery
 from pyspark.sql.types import IntegerType, StringType, StructType
 
 
@@ -165,7 +166,7 @@ def continuous_triggers_show_rows_before_the_checkpoint(spark: SparkSession, wor
 def the_handle_and_the_manager(spark: SparkSession, work: Path) -> None:
     counts = events(spark, work).withWatermark("ts", "5 seconds").groupBy(F.window("ts", "1 minute")).count()
     query = remember(counts, "counts", "update")
-    assert query.lastProgress is None and query.awaitTermination(0.01) is False
+    assert query.lastProgress is None and query.awaitTermination(1) is False
     arrive(work, ("ann", 1, 10))
     query.processAllAvailable()
     progress = query.lastProgress

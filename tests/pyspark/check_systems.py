@@ -16,8 +16,10 @@ from programs import expect
 from pyarrow import flight
 from pyspark.errors import AnalysisException, UnsupportedOperationException
 from pyspark.sql import DataFrame, SparkSession
-from pyspark.sql.streaming import StreamingQuery
+from pyspark.sql.streaming.query import StreamingQuery
 from services import kafka, moto, postgres, pubsub, running
+
+EMULATOR = "PUBSUB_EMULATOR_HOST"
 
 
 def remember(frame: DataFrame) -> StreamingQuery:
@@ -64,7 +66,7 @@ def postgres_is_jdbc(binary: Path) -> None:
 
 
 def kinesis_and_dynamodb_take_their_usual_options(binary: Path) -> None:
-    with running(moto.Service) as server, connected(binary, env=server.env()) as (spark, _):
+    with running(moto.Service) as server, connected(binary) as (spark, _):
         boto3.client("kinesis", endpoint_url=server.endpoint).create_stream(StreamName="s", ShardCount=1)
         boto3.client("dynamodb", endpoint_url=server.endpoint).create_table(
             TableName="users",
@@ -83,8 +85,8 @@ def kinesis_and_dynamodb_take_their_usual_options(binary: Path) -> None:
 
 
 def pubsub_has_payloads_and_attributes(binary: Path) -> None:
-    with running(pubsub.Service) as server, connected(binary, env=server.env()) as (spark, _):
-        os.environ.update(server.env())
+    with running(pubsub.Service) as server, connected(binary, env={EMULATOR: server.address}) as (spark, _):
+        os.environ[EMULATOR] = server.address
         PublisherClient().create_topic(name="projects/p/topics/t")
         SubscriberClient().create_subscription(name="projects/p/subscriptions/s", topic="projects/p/topics/t")
         message = spark.sql("SELECT 'hello' AS payload, map('a', 'b') AS attributes")
