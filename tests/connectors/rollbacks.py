@@ -63,21 +63,22 @@ def batch_answer(job: Job, case: Case, epochs: int) -> Rows:
 
 def roll_back_a_faulty_deploy(job: Job, case: Case, sink: str, table: Callable[[], Rows], *flags: str) -> None:
     right = EVENTS.format(sink=sink + case.options, query=case.query)
+    whole = batch_answer(job, case, 14)
     job.write(right)
     feed(job, range(8))
     job.run()
     job.write(right.replace("FROM events", "FROM events WHERE id % 2 = 0"))
     feed(job, range(8, 14))
     job.run()
-    assert table() != batch_answer(job, case, 14), case
+    assert table() != whole, case
     job.write(right)
     for epoch in (6, 5):
         command(job, "rollback", "checkpoint", "--to", str(epoch), *flags)
         assert table() == batch_answer(job, case, epoch + 1), (case, epoch)
     job.run()
-    assert table() == batch_answer(job, case, 14), case
+    assert table() == whole, case
     # This passes the earlier rollbacks, and what they left of a commit.
     command(job, "rollback", "checkpoint", "--to", "1", *flags)
     assert table() == batch_answer(job, case, 2), case
     job.run()
-    assert table() == batch_answer(job, case, 14), case
+    assert table() == whole, case
