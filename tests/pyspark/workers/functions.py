@@ -113,7 +113,12 @@ def pandas_udfs_of_every_kind(spark: SparkSession, _: Path) -> None:
     expect(sales(spark).groupBy("user").agg(mean("amount")), ("ann", 2.5), ("bob", None), (None, 2.0))
     over = sales(spark).filter("user = 'ann'").select("amount", mean("amount").over(Window.partitionBy("user")))
     expect(over, (1, 2.5), (4, 2.5))
-    expect(spark.range(3).select(mean("id").over(Window.partitionBy(F.lit(0)).orderBy("id").rowsBetween(-1, 0))), (0.0,), (0.5,), (1.5,))
+    expect(
+        spark.range(3).select(mean("id").over(Window.partitionBy(F.lit(0)).orderBy("id").rowsBetween(-1, 0))),
+        (0.0,),
+        (0.5,),
+        (1.5,),
+    )
 
 
 def pandas_sees_the_sessions_time_zone(spark: SparkSession, _: Path) -> None:
