@@ -87,11 +87,17 @@ def kinesis_and_dynamodb_take_their_usual_options(binary: Path) -> None:
 def pubsub_has_payloads_and_attributes(binary: Path) -> None:
     with running(pubsub.Service) as server, connected(binary, env={EMULATOR: server.address}) as (spark, _):
         os.environ[EMULATOR] = server.address
-        PublisherClient().create_topic(name="projects/p/topics/t")
-        SubscriberClient().create_subscription(name="projects/p/subscriptions/s", topic="projects/p/topics/t")
+        PublisherClient().create_topic(name="projects/p/topics/greetings")
+        SubscriberClient().create_subscription(
+            name="projects/p/subscriptions/reader", topic="projects/p/topics/greetings"
+        )
         message = spark.sql("SELECT 'hello' AS payload, map('a', 'b') AS attributes")
-        message.write.format("pubsub").options(projectId="p", topicId="t").save()
-        messages = spark.readStream.format("pubsub").options(projectId="p", topicId="t", subscriptionId="s").load()
+        message.write.format("pubsub").options(projectId="p", topicId="greetings").save()
+        messages = (
+            spark.readStream.format("pubsub")
+            .options(projectId="p", topicId="greetings", subscriptionId="reader")
+            .load()
+        )
         columns = ("CAST(payload AS STRING) AS text", "attributes", "publishTimestampInMillis > 0 AS dated")
         receives(spark, messages.selectExpr(*columns), ("hello", {"a": "b"}, True))
 

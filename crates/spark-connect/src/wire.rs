@@ -28,9 +28,7 @@ pub(crate) mod encoding {
         ) -> Result<(), DecodeError> {
             let depth = DEPTH.get();
             if depth >= NESTED_MESSAGES {
-                // prost has no other way to make this error.
-                #[allow(deprecated)]
-                return Err(DecodeError::new(format!(
+                return Err(refusal(format!(
                     "the plan nests more than {} steps and expressions. Write part of it out, or merge its steps",
                     NESTED_MESSAGES / 2
                 )));
@@ -39,7 +37,15 @@ pub(crate) mod encoding {
             let descend = || prost::encoding::message::merge(wire_type, message, bytes, DecodeContext::default());
             let result = stacker::maybe_grow(256 << 10, 4 << 20, descend);
             DEPTH.set(depth);
-            result
+            // An error names every field on the way to it, which would not fit in the header that carries it.
+            let reason = |error: DecodeError| error.to_string().rsplit(": ").next().unwrap_or_default().to_owned();
+            result.map_err(|error| if depth == 0 { refusal(reason(error)) } else { error })
+        }
+
+        // prost has no other way to make this error.
+        #[allow(deprecated)]
+        fn refusal(reason: String) -> DecodeError {
+            DecodeError::new(reason)
         }
 
         pub(crate) fn merge_repeated<M: Message + Default>(

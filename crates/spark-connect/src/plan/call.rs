@@ -97,6 +97,7 @@ impl Step<'_> {
                 let message = "monotonically_increasing_id() is not supported in a stream. Use uuid()".to_owned();
                 return Err(Error { kind: Kind::Analysis, class: None, message });
             }
+            "input_file_name" => return Err(Error::unsupported("input_file_name()")),
             "listagg" | "string_agg" if args.len() == 1 => args.push(text("")),
             _ => {}
         }
