@@ -116,9 +116,11 @@ def rows_survive_kills_and_outages_on_s3(binary: Path, server: moto.Service) -> 
             upload(number)
         job.write(copying(source.replace("= 400", "= 2500"), sink))
         job.run()
+        # Without retained epochs, nothing but the output is left.
+        job.run("--set", "checkpoint.retain=0")
     assert_each_once(s3.records("out/part"), ROWS)
     assert len(s3.keys("out/part")) <= 60, "files did not roll"
-    assert (s3.keys("in/"), s3.keys("out/.staging")) == ([], [])
+    assert (s3.keys("in/"), s3.keys("out/.")) == ([], [])
     assert len({key.rpartition("/")[2][:3] for key in s3.keys("done/")}) == files
 
 
@@ -140,10 +142,10 @@ def a_trickle_to_s3_has_bounded_requests_and_files(binary: Path, server: moto.Se
             job.start()
             assert job.wait() == 0, job.stderr()
             seconds, made = time.monotonic() - began, s3.requests()
-        print(f"  {made} requests and {len(s3.keys('out/'))} files in {seconds:.1f} s{rolling}")
+        print(f"  {made} requests and {len(s3.keys('out/part'))} files in {seconds:.1f} s{rolling}")
         assert made <= requests * seconds + 30, made
-        assert len(s3.keys("out/")) <= files * seconds + 2
-        assert_each_once(s3.records("out/"), 70)
+        assert len(s3.keys("out/part")) <= files * seconds + 2
+        assert_each_once(s3.records("out/part"), 70)
 
 
 def idle_polling_backs_off(binary: Path, server: moto.Service) -> None:

@@ -81,6 +81,8 @@ fn a_key_that_is_renamed_upstream_is_counted_and_can_be_kept() {
 #[tokio::test(flavor = "multi_thread")]
 async fn epochs_restarts_and_the_checkpoint_cost_no_more_as_history_grows() {
     const EPOCHS: u64 = 160;
+    // Each of the 100 retained epochs has a file of state, and two log entries at most.
+    const RETAINED_FILES: u64 = 300;
     let events = source("id BIGINT", "settle_time = '0 seconds', max_poll_interval = '1 millisecond'");
     let job = format!(
         "{events} {} INSERT INTO result SELECT id % 5 AS k, count(*) AS n FROM events GROUP BY 1;",
@@ -113,7 +115,7 @@ async fn epochs_restarts_and_the_checkpoint_cost_no_more_as_history_grows() {
         costs.push([started - before, (requests() - started) / EPOCHS, most_files, most_bytes]);
     }
     for &[to_restart, for_an_epoch, files, bytes] in &costs {
-        assert!(to_restart <= 120 && for_an_epoch <= 12 && files <= 200, "{costs:?}");
-        assert!(bytes <= costs[0][3] * 3 / 2, "{costs:?}");
+        assert!(to_restart <= 120 + RETAINED_FILES && files <= 200 + RETAINED_FILES, "{costs:?}");
+        assert!(for_an_epoch <= 12 && bytes <= costs[1][3] * 3 / 2, "{costs:?}");
     }
 }
