@@ -156,7 +156,8 @@ changes! {
     a_type_narrowed: SEVERAL, ["n INT" => "n SMALLINT"], "SMALLINT is no wider", Refused;
     a_number_made_text: SEVERAL, ["n INT" => "n STRING"], "STRING is no wider", Refused;
 
-    a_source_column_added_to_an_aggregate: SUMS, ["(k STRING" => "(tag STRING, k STRING", "AS total" => "AS total, max(tag) AS t"],
+    a_source_column_added_to_an_aggregate: SUMS,
+        ["(k STRING" => "(tag STRING, k STRING", "AS total" => "AS total, max(tag) AS t"],
         "max(tag) starts empty", Rows(&["a 9 x", "b 8 z", "c 4", "d 7 z"]);
     a_source_column_added_to_a_join: JOIN, ["(k STRING" => "(tag STRING, k STRING", "AS w" => "AS w, tag"],
         "tag starts empty", Rows(&["a 1 10", "b 6 20 z", "c 4 30"]);
@@ -166,7 +167,8 @@ changes! {
     a_source_column_added_to_a_de_duplication: ("append", "SELECT DISTINCT ON (k) k, v FROM events"),
         ["(k STRING" => "(tag STRING, k STRING", "k, v FROM" => "k, v, tag FROM"], "`de-duplicate by k` is kept",
         Rows(&["a 1", "b 2", "c 4", "d 7 z"]);
-    a_source_column_added_to_top_rows: LATEST, ["(k STRING" => "(tag STRING, k STRING", "k, v FROM" => "k, v, tag FROM"],
+    a_source_column_added_to_top_rows: LATEST,
+        ["(k STRING" => "(tag STRING, k STRING", "k, v FROM" => "k, v, tag FROM"],
         "tag starts empty", Rows(&["a 5 x", "b 6 z", "c 4", "d 7 z"]);
     a_buffered_column_removed: JOIN, ["e.v, " => ""], "v is dropped", Rows(&["a 1 10", "b 20", "c 30"]);
     a_join_condition_on_a_column_that_was_not_buffered: JOIN, ["o.name AND" => "o.name AND e.n < o.v AND"],
@@ -181,7 +183,8 @@ changes! {
     a_source_added_whose_first_rows_are_late: SLIDING,
         ["FROM events" => "FROM (SELECT v, ts FROM events UNION ALL SELECT v, ts FROM others)"], "sum(v) is kept",
         Rows(&["0 47", "10 3", "20 13", "30 68", "40 68", "50 47"]);
-    a_source_removed: JOINED_SUMS, [", sum(o.v) AS theirs" => "", " JOIN others o ON k = name" => ""], "`others`", Refused;
+    a_source_removed: JOINED_SUMS,
+        [", sum(o.v) AS theirs" => "", " JOIN others o ON k = name" => ""], "`others`", Refused;
 
     a_key_changed: SUMS, ["SELECT k" => "SELECT n", "BY k" => "BY n"], "`aggregate by k` is dropped",
         Rows(&["1 5", "2 6", "4 7"]);

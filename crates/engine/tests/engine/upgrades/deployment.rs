@@ -17,8 +17,10 @@ const SOURCES: &str = "
     CREATE SOURCE prices (sku STRING, price INT, stock INT)
         WITH (connector = 'file', path = 'prices', format = 'debezium-json');";
 
-/// For each round: `k`, `n`, `v`, `s`, and a `tag` that the source does not declare. `f` and `d` follow from `n`.
-const EVENTS: [&[(&str, i32, i32, i64, &str)]; 3] = [
+/// `k`, `n`, `v`, `s`, and a `tag` that the source does not declare. `f` and `d` follow from `n`.
+type Event = (&'static str, i32, i32, i64, &'static str);
+
+const EVENTS: [&[Event]; 3] = [
     &[("a", 1, 1, 1, "x"), ("b", 2, 2, 2, "x")],
     &[("a", 1, 3, 21, "y"), ("c", 3, 4, 22, "y")],
     &[("a", 1, 5, 23, "x"), ("b", 2, 6, 24, "z"), ("d", 4, 7, 41, "z")],
