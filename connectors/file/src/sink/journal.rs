@@ -5,7 +5,7 @@
 //! replaced, finds later ones. It looks for those before it shows or deletes anything.
 
 use rillway_connector::versioned::Versioned;
-use rillway_connector::{CommitId, Epoch, Error, Generation, Result};
+use rillway_connector::{CommitId, Error, Generation, Result};
 use rillway_storage::Folder;
 use serde::{Deserialize, Serialize};
 
@@ -92,12 +92,12 @@ impl Journal {
         Err(fault.map_or_else(|| taken_over(folder), |place| damaged(&place, "missing")))
     }
 
-    /// The first epoch whose rows wait. It takes nothing over.
-    pub(super) async fn first_waiting(folder: &Folder) -> Result<Option<Epoch>> {
+    /// Reads the records, and takes nothing over.
+    pub(super) async fn peek(folder: &Folder) -> Result<Self> {
         let (generation, stored) = (Generation::default(), numbers(folder).await?);
         let mut journal = Self { folder: folder.clone(), generation, records: Vec::new(), stored };
         journal.read().await?;
-        Ok(journal.waiting().next().map(|rows| rows.epoch))
+        Ok(journal)
     }
 
     /// What the last record leaves to be done.

@@ -37,7 +37,16 @@ pub(super) async fn check(output: &Output, context: &SinkContext, undo: &Undo) -
         let lost = Obstacle::Total(format!("{folder} no longer holds the result of epoch {}", undo.to));
         return Ok(matches!(result(undo, &names)?, Some((None, _))).then_some(lost));
     }
-    let (present, mut expected, mut rolled) = (present(output).await?, Vec::new(), Vec::new());
+    let (mut present, mut expected, mut journal) =
+        (present(output).await?, Vec::new(), Journal::peek(&context.scratch).await?);
+    // A crash may have come between closing files and showing them, which the rollback makes up for.
+    let (closed, rolls) = journal.take_closed();
+    for (files, file) in closed.iter().flat_map(|files| (0..files.folders.len()).map(move |file| (files, file))) {
+        if present.contains(&files.staged(query, file)) {
+            present.insert(files.published(query, file));
+        }
+    }
+    let mut rolled = Vec::from_iter(rolls.iter().filter_map(|roll| Some(roll.rows.first()?.epoch..=roll.last_epoch())));
     for name in names.into_iter().filter(|name| name.roll.is_some() && name.last > undo.to) {
         let roll = kept.roll(name).await?;
         let staying = roll.rows.iter().filter(|rows| rows.epoch <= undo.to).filter_map(Rows::file);
@@ -49,7 +58,7 @@ pub(super) async fn check(output: &Output, context: &SinkContext, undo: &Undo) -
         rolled.push(name.first..=roll.last_epoch());
     }
     let firsts = BTreeSet::from_iter(present.iter().filter_map(|file| Some(names::origin(file, query)?.0)));
-    let waiting_from = Journal::first_waiting(&context.scratch).await?.unwrap_or(Epoch(u64::MAX));
+    let waiting_from = journal.waiting().next().map_or(Epoch(u64::MAX), |rows| rows.epoch);
     for staged in undo.undone() {
         let epoch = staged.epoch;
         for part in &staged.parts {
