@@ -2,6 +2,9 @@
 //!
 //! A lambda's variables are numbered after the columns of its input. The pushdown rules move expressions onto wider
 //! inputs without renumbering them, so a variable would read a column. They are skipped for plans with a lambda.
+//!
+//! They also copy a projection's expressions to each use, which multiplies through a row of projections. So they are
+//! skipped for a long one too.
 
 use std::sync::Arc;
 
@@ -12,6 +15,14 @@ use datafusion::physical_expr::expressions::LambdaExpr;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
 use datafusion::physical_plan::ExecutionPlan;
+
+const MOST_PROJECTIONS: usize = 5;
+
+/// The most that lie between the top of `plan` and one of its scans.
+fn projections_in_a_row(plan: &Arc<dyn ExecutionPlan>) -> usize {
+    let below = plan.children().into_iter().map(projections_in_a_row).max().unwrap_or(0);
+    below + usize::from(plan.name() == "ProjectionExec")
+}
 
 pub(crate) fn protect(optimizer: &mut PhysicalOptimizer) {
     for rule in &mut optimizer.rules {
@@ -34,7 +45,11 @@ impl PhysicalOptimizerRule for UnlessLambdas {
             })?;
             Ok(found)
         })?;
-        if has_lambda { Ok(plan) } else { self.0.optimize(plan, config) }
+        if has_lambda || projections_in_a_row(&plan) > MOST_PROJECTIONS {
+            Ok(plan)
+        } else {
+            self.0.optimize(plan, config)
+        }
     }
 
     fn name(&self) -> &str {

@@ -12,10 +12,10 @@ use datafusion::logical_expr::{Expr, Operator, when};
 
 use crate::cast::SparkCast;
 
-/// The right side of `left op right`, guarded.
+/// The right side of `left op right`, where `op` is `AND` or `OR`, made safe for the rows that `left` decides.
 ///
 /// A part is guarded only by conditions on its own tables, so a join's keys stay keys and its filters still move.
-pub(super) fn guard(left: &Expr, op: Operator, right: Expr) -> Result<Expr> {
+pub fn guard(left: &Expr, op: Operator, right: Expr) -> Result<Expr> {
     let guarded = right.transform_down(|part| {
         let is_whole = matches!(part, Expr::Case(_) | Expr::AggregateFunction(_) | Expr::HigherOrderFunction(_));
         if !can_fail(&part) {

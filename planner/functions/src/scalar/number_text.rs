@@ -119,7 +119,8 @@ impl Layout {
             whole.len() <= self.whole.bytes().filter(u8::is_ascii_digit).count() && fraction.len() <= self.scale();
         let (mut left, pads) = (whole.chars().rev().peekable(), self.whole.starts_with('0'));
         let backwards = self.whole.chars().rev().map(|place| match place {
-            ',' if pads || !fits || left.peek().is_some() => ',',
+            ',' if !fits => ' ',
+            ',' if pads || left.peek().is_some() => ',',
             ',' => ' ',
             _ if !fits => '#',
             _ => left.next().unwrap_or(if pads { '0' } else { ' ' }),

@@ -54,6 +54,10 @@ fn measures(library: &mut Library) {
     library.delegate("startswith", &[Utf8, Utf8], Boolean, string::starts_with());
     library.delegate("endswith", &[Utf8, Utf8], Boolean, string::ends_with());
     library.delegate("levenshtein", &[Utf8, Utf8], Int32, string::levenshtein());
+    define!(library, "levenshtein", |from: Str, to: Str, most: Int| -> Int {
+        let distance = datafusion::common::utils::datafusion_strsim::levenshtein(from, to);
+        i32::try_from(distance).ok().filter(|distance| *distance <= most).unwrap_or(-1)
+    });
 }
 
 fn parts(library: &mut Library) {

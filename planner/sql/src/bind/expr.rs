@@ -192,7 +192,8 @@ impl Scope<'_> {
         }
         let mut raw = RawBinaryExpr { op, left, right };
         for planner in self.binder.catalog.state().expr_planners() {
-            match planner.plan_binary_op(raw, &self.schema)? {
+            let planned = planner.plan_binary_op(raw, &self.schema).map_err(Error::from);
+            match planned.map_err(|error| error.of_class("DATATYPE_MISMATCH.BINARY_OP_DIFF_TYPES"))? {
                 PlannerResult::Planned(expr) => return Ok(expr),
                 PlannerResult::Original(original) => raw = original,
             }

@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use datafusion::common::tree_node::Transformed;
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::common::{ExprSchema, NullEquality, Result};
 use datafusion::logical_expr::utils::split_conjunction_owned;
-use datafusion::logical_expr::{Distinct, Expr, Filter, LogicalPlan};
+use datafusion::logical_expr::{Distinct, Expr, Filter, LogicalPlan, Operator, Projection};
 use datafusion::optimizer::push_down_filter::PushDownFilter;
 use datafusion::optimizer::{ApplyOrder, OptimizerConfig, OptimizerRule};
 
-use crate::plans::balanced;
+use crate::plans::{balanced, contains};
 
 #[derive(Debug)]
 pub(super) struct PushFilters;
@@ -32,7 +32,9 @@ impl OptimizerRule for PushFilters {
         while let LogicalPlan::Filter(inner) = filter.input.as_ref()
             && !inner.predicate.is_volatile()
         {
-            filter = Filter::new(inner.predicate.clone().and(filter.predicate), inner.input.clone());
+            // The outer condition was written for the rows that the inner one keeps.
+            let outer = rillway_functions::guard(&inner.predicate, Operator::And, filter.predicate)?;
+            filter = Filter::new(inner.predicate.clone().and(outer), inner.input.clone());
             merged = true;
         }
         if is_barrier(&filter) {
@@ -64,6 +66,7 @@ fn is_barrier(filter: &Filter) -> bool {
         LogicalPlan::Distinct(Distinct::On(_)) => true,
         // An equality that joined the keys would match nulls too.
         LogicalPlan::Join(join) => join.null_equality == NullEquality::NullEqualsNull,
+        LogicalPlan::Projection(projection) => is_dear_to_copy(&filter.predicate, projection),
         LogicalPlan::Aggregate(aggregate) => {
             // A total has a row even for no input, and windows stay next to their aggregate so that panes can be found.
             let has_total = aggregate.group_expr.iter().all(|key| matches!(key, Expr::GroupingSet(_)));
@@ -75,4 +78,32 @@ fn is_barrier(filter: &Filter) -> bool {
         }
         _ => false,
     }
+}
+
+/// Below a projection a condition holds a copy of each expression that it uses. That would parse a text twice, and
+/// through a row of projections the copies multiply.
+fn is_dear_to_copy(predicate: &Expr, projection: &Projection) -> bool {
+    const MOST_PARTS: usize = 200;
+    let parses = |part: &Expr| matches!(part, Expr::ScalarFunction(call) if matches!(call.name(), "from_json" | "from_csv" | "from_avro"));
+    let mut copied = 0;
+    for (column, uses) in predicate.column_refs_counts() {
+        let Some(expr) = projection.schema.maybe_index_of_column(column).map(|place| &projection.expr[place]) else {
+            continue;
+        };
+        if contains(expr, parses) {
+            return true;
+        }
+        copied += uses * (parts(expr) - 1);
+    }
+    copied > 0 && copied + parts(predicate) > MOST_PARTS
+}
+
+fn parts(expr: &Expr) -> usize {
+    let mut count = 0;
+    // The visitor cannot fail.
+    let _ = expr.apply(|part| {
+        count += usize::from(!matches!(part, Expr::Alias(_)));
+        Ok(TreeNodeRecursion::Continue)
+    });
+    count
 }

@@ -54,6 +54,18 @@ fn a_watermark_sees_every_row_and_is_never_removed() {
 }
 
 #[test]
+fn a_filter_copies_neither_a_parser_nor_a_growing_expression() {
+    let text = |query: &str| optimized(query).display_indent().to_string();
+    let parsed = text("SELECT * FROM (SELECT from_json(string(id), 'a INT') AS j FROM t) WHERE j.a > 1");
+    assert_eq!(parsed.matches("from_json").count(), 1, "{parsed}");
+
+    let step = |inner: String, _| format!("SELECT CASE WHEN n > 1 THEN n - 1 ELSE n + 2 END AS n FROM ({inner})");
+    let steps = (0..9).fold("SELECT n FROM t".to_owned(), step);
+    let copies = text(&format!("SELECT n FROM ({steps}) WHERE n > 3")).matches("CASE").count();
+    assert!(copies < 100, "{copies}");
+}
+
+#[test]
 fn scans_read_only_what_is_needed_and_the_event_time() {
     for (query, wanted) in [
         ("SELECT id FROM t", &["t.id", "t.ts"][..]),

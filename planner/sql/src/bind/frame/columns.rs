@@ -17,13 +17,13 @@ use crate::window::Kind;
 impl Frame {
     /// The columns of a select list.
     pub fn select(&self, catalog: &Catalog, items: &[SelectItem]) -> Result<Self> {
-        let (frame, attributes) = self.compute(catalog, items)?;
+        let (frame, attributes) = self.compute(catalog, items, is_session)?;
         Ok(frame.showing(attributes))
     }
 
     /// The same columns and those of `items`, which take the place of any of their name.
     pub fn with_columns(&self, catalog: &Catalog, items: &[SelectItem]) -> Result<Self> {
-        let (frame, added) = self.compute(catalog, items)?;
+        let (frame, added) = self.compute(catalog, items, |_| false)?;
         if frame.rows.attributes.is_empty() && !self.rows.attributes.is_empty() {
             refuse!(@"MISSING_GROUP_BY", "an added column cannot be an aggregate. Group the rows, or give it a window");
         }
@@ -71,7 +71,14 @@ impl Frame {
     }
 
     /// A frame whose plan has a column for each item too, and those columns. If they aggregate, it has no others.
-    fn compute(&self, catalog: &Catalog, items: &[SelectItem]) -> Result<(Self, Vec<Attribute>)> {
+    ///
+    /// An item that `waits` is left to the steps that use it.
+    fn compute(
+        &self,
+        catalog: &Catalog,
+        items: &[SelectItem],
+        waits: fn(&Expr) -> bool,
+    ) -> Result<(Self, Vec<Attribute>)> {
         binding(catalog, |binder| {
             let mut list = SelectList::bind(&mut Scope::new(binder, &self.rows), items)?;
             self.identify(&mut list.items);
@@ -84,7 +91,7 @@ impl Frame {
                 (frame.rows.attributes, frame.dropped) = (Vec::new(), Vec::new());
             }
             let plan = evaluate(frame.rows.plan, &mut list, Grouping::default(), &mut Clauses::default())?;
-            frame.rows.plan = store(plan, &mut list.items)?;
+            frame.rows.plan = store(plan, &mut list.items, waits)?;
             Ok((frame, list.items))
         })
     }
@@ -111,14 +118,19 @@ impl Frame {
     }
 }
 
+/// Sessions merge only in an aggregate that has the call itself as a key. In Spark a selected one does, and an added
+/// one does not.
+fn is_session(expr: &Expr) -> bool {
+    matches!(Kind::of(expr), Some((Kind::Session, _)))
+}
+
 fn numbers_rows(expr: &Expr) -> bool {
     contains(expr, |part| matches!(part, Expr::ScalarFunction(call) if call.name() == "monotonically_increasing_id"))
 }
 
 /// Adds a column to `plan` for each item that is not one yet, so that it is computed once however often it is used.
-pub(super) fn store(plan: LogicalPlan, items: &mut [Attribute]) -> Result<LogicalPlan> {
-    // Sessions merge only in an aggregate that has the call itself as a key.
-    let is_computed = |expr: &Expr| expr.try_as_col().is_none() && !matches!(Kind::of(expr), Some((Kind::Session, _)));
+fn store(plan: LogicalPlan, items: &mut [Attribute], waits: fn(&Expr) -> bool) -> Result<LogicalPlan> {
+    let is_computed = |expr: &Expr| expr.try_as_col().is_none() && !waits(expr);
     let (mut added, mut names) = (Vec::new(), Vec::new());
     for item in items.iter_mut().filter(|item| is_computed(&item.expr)) {
         let name = fresh_name(&item.name, |name| {

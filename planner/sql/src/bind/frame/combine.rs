@@ -10,7 +10,6 @@ use super::super::grouping::Grouping;
 use super::super::items::{SelectList, sorted};
 use super::super::scope::Scope;
 use super::super::select::{Clauses, evaluate};
-use super::columns::store;
 use super::{Frame, binding};
 use crate::Catalog;
 use crate::error::Result;
@@ -50,7 +49,9 @@ impl Aggregation {
             input.identify(&mut list.items);
             let plan = sorted(input.rows.plan.clone(), input.order.clone());
             let plan = evaluate(plan, &mut list, grouping, &mut Clauses::default())?;
-            Ok(Frame::new(Rows { plan: store(plan, &mut list.items)?, attributes: list.items }))
+            // Later steps would pass on every column, and that which tells grouping sets apart does not last.
+            let frame = Frame::new(Rows { plan, attributes: list.items });
+            Ok(frame.with_plan(frame.plan()?))
         })
     }
 }
