@@ -56,7 +56,11 @@ async fn answer(catalog: &Catalog, plan: &LogicalPlan, schema: SchemaRef) -> Res
 }
 
 /// Starts running `physical`, and gives its rows in the columns `schema`.
-pub(crate) fn conformed(physical: Arc<dyn ExecutionPlan>, context: Arc<TaskContext>, schema: SchemaRef) -> Result<Rows> {
+pub(crate) fn conformed(
+    physical: Arc<dyn ExecutionPlan>,
+    context: Arc<TaskContext>,
+    schema: SchemaRef,
+) -> Result<Rows> {
     let conform = move |rows: datafusion::error::Result<RecordBatch>| {
         let (rows, strict) = (rows?, CastOptions { safe: false, ..CastOptions::default() });
         let columns = rows

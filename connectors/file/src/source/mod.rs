@@ -28,7 +28,8 @@ use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 use rillway_connector::versioned::Versioned;
 use rillway_connector::{
-    BatchStream, Cursor, Error, Move, Options, Position, Range, Result, Scan, Source, SourceContext, SourceDefinition, Split,
+    BatchStream, Cursor, Error, Move, Options, Position, Range, Result, Scan, Source, SourceContext, SourceDefinition,
+    Split,
 };
 use rillway_formats::Format;
 

@@ -8,8 +8,8 @@ mod planner;
 
 use arrow::datatypes::DataType;
 
-pub use guard::guard;
 pub(crate) use analyzer::SparkSemantics;
+pub use guard::guard;
 pub(crate) use numeric::divide_decimals;
 pub(crate) use planner::SparkPlanner;
 

@@ -153,7 +153,10 @@ async fn what_a_restart_reads_follows_the_state_and_not_its_age() {
         archive.finish_merge().await.unwrap();
         if first % (50 * STEP) == 0 {
             let (files, _, rows) = replayed(&archive).await;
-            assert!(files < 48 && rows <= (2 * LIVE + 16 * 2 * STEP) as usize, "{files} files and {rows} rows at {first}");
+            assert!(
+                files < 48 && rows <= (2 * LIVE + 16 * 2 * STEP) as usize,
+                "{files} files and {rows} rows at {first}"
+            );
         }
     }
 }
