@@ -4,9 +4,11 @@ It keeps its data in memory, so `stop` loses it. For an outage, put a `harness.P
 """
 
 import shutil
+import subprocess
+import tempfile
 from pathlib import Path
 
-from services import Server, Unavailable, free_port, is_listening
+from services import Server, Unavailable, clean_environment, free_port, is_listening
 
 
 class Service:
@@ -17,8 +19,15 @@ class Service:
         self.server: Server | None = None
 
     def install(self) -> None:
-        """Only looks for it: Google hands it out through its own installer and package repositories alone."""
-        self._jar()
+        """Google hands it out through its own installer and package repositories alone, so this needs gcloud."""
+        try:
+            self._jar()
+        except Unavailable:
+            if gcloud := shutil.which("gcloud"):
+                with tempfile.TemporaryDirectory() as config:
+                    command = [gcloud, "components", "install", "pubsub-emulator", "--quiet"]
+                    subprocess.run(command, env=clean_environment({"CLOUDSDK_CONFIG": config}), check=False)
+            self._jar()
         if not shutil.which("java"):
             raise Unavailable("the Pub/Sub emulator needs Java, and there is no `java` on the PATH")
 
