@@ -38,7 +38,10 @@ fn counts_by_country_are_one_parquet_file_that_follows_the_input() {
     }
     let counts = || {
         work.run(CATCH_UP).ok();
-        assert_eq!(work.files("examples/out"), ["examples/out/country_counts/result.parquet"]);
+        // What a rollback needs is hidden, and under a name that no glob for Parquet matches.
+        let is_kept = |name: &String| name.contains("/.retained/") && name.ends_with(".kept");
+        let shown = Vec::from_iter(work.files("examples/out").into_iter().filter(|name| !is_kept(name)));
+        assert_eq!(shown, ["examples/out/country_counts/result.parquet"]);
         let file = File::open(work.path("examples/out/country_counts/result.parquet")).unwrap();
         let rows = SerializedFileReader::new(file).unwrap().into_iter();
         Vec::from_iter(rows.map(|row| row.unwrap().to_string().replace(['{', '}', '"'], "")))
