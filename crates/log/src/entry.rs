@@ -113,6 +113,11 @@ pub struct Commit {
 }
 
 impl Commit {
+    /// A commit whose `state` is all that a restart needs, for a program that logs no epochs. Earlier entries can go.
+    pub fn of_state(id: CommitId, state: Value) -> Self {
+        Self { id, state, snapshot: Some(Snapshot::default()), ..Self::default() }
+    }
+
     /// The first epoch that its saved state lacks.
     pub fn saved_before(&self) -> Epoch {
         self.replay_from.unwrap_or(self.next_epoch)
@@ -129,7 +134,7 @@ impl Commit {
 }
 
 /// One file of the log. Everything but the commit restates the whole truth, so only the newest entry's word counts.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Entry {
     pub(crate) query_id: String,
     pub(crate) sequence: u64,
@@ -138,6 +143,9 @@ pub(crate) struct Entry {
     pub(crate) planned: Vec<EpochPlan>,
     pub(crate) commit: Option<Commit>,
 }
+
+/// Entries that have been read, by number. None ever changes, so a start need read none twice.
+pub(crate) type Known = BTreeMap<u64, Entry>;
 
 pub(crate) const ENTRIES: &str = "log";
 

@@ -19,7 +19,9 @@ struct Writer {
     entries: u64,
 }
 
-pub(crate) struct Fence {
+/// A writer's hold on its checkpoint, which a later writer ends.
+#[derive(Clone)]
+pub struct Fence {
     checkpoint: Folder,
     token: String,
     pub(crate) generation: Generation,
@@ -42,7 +44,8 @@ impl Fence {
         Ok(Self { checkpoint: checkpoint.clone(), token, generation })
     }
 
-    pub(crate) async fn check(&self) -> Result<()> {
+    /// Fails with [`Error::Fenced`] if a later writer has started.
+    pub async fn check(&self) -> Result<()> {
         if generations(&self.checkpoint).await?.into_iter().any(|other| other > self.generation) {
             return Err(self.fenced());
         }

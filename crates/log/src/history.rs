@@ -1,10 +1,15 @@
 //! Reads the log back.
 
+use std::collections::btree_map::Entry as Slot;
+
 use rillway_connector::{CommitId, Epoch, Generation, Position, Range};
 use rillway_storage::Folder;
 
-use crate::entry::{ENTRIES, Entry, file_name, file_number};
+use crate::entry::{ENTRIES, Entry, Known, file_name, file_number};
 use crate::{Commit, CommittedEpoch, EpochPlan, Error, Result, Snapshot, envelope, fence};
+
+/// How often the log is read before it counts as damaged. A writer at work may delete a file that has just been listed.
+const ATTEMPTS: usize = 3;
 
 /// What a restart needs of the log.
 #[derive(Debug, Clone, Default)]
@@ -40,6 +45,21 @@ pub(crate) struct Span {
 impl History {
     /// Reads the log of the checkpoint in `folder`, and changes nothing.
     pub async fn read(folder: &Folder) -> Result<Self> {
+        Self::read_with(folder, &mut Known::new()).await
+    }
+
+    /// The same, taking entries from `known` and adding the others to it.
+    pub(crate) async fn read_with(folder: &Folder, known: &mut Known) -> Result<Self> {
+        for _ in 1..ATTEMPTS {
+            match Self::try_read(folder, known).await {
+                Err(Error::Damaged { .. }) => known.clear(),
+                other => return other,
+            }
+        }
+        Self::try_read(folder, known).await
+    }
+
+    async fn try_read(folder: &Folder, known: &mut Known) -> Result<Self> {
         let recorded = fence::recorded_entries(folder).await?;
         let entries = folder.child(ENTRIES);
         let numbers: Vec<_> = entries.list().await?.iter().filter_map(|file| file_number(&file.name)).collect();
@@ -48,7 +68,10 @@ impl History {
         let mut history = Self { span, ..Self::default() };
         let (mut has_snapshot, mut end) = (false, Epoch(u64::MAX));
         for sequence in (0..next).rev() {
-            let entry: Entry = envelope::read(&entries, &file_name(sequence)).await?;
+            let entry: Entry = match known.entry(sequence) {
+                Slot::Occupied(slot) => slot.get().clone(),
+                Slot::Vacant(slot) => slot.insert(envelope::read(&entries, &file_name(sequence)).await?).clone(),
+            };
             if sequence + 1 == next {
                 history.query_id = Some(entry.query_id.clone());
                 (history.planned, history.published) = (entry.planned, entry.published);

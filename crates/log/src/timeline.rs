@@ -7,7 +7,7 @@ use futures::future::join_all;
 use rillway_connector::{CommitId, Epoch};
 use rillway_storage::Folder;
 
-use crate::entry::{ENTRIES, Entry, file_name, file_number};
+use crate::entry::{ENTRIES, Entry, Known, file_name, file_number};
 use crate::{Action, Commit, CommittedEpoch, EpochPlan, Error, History, Result, Snapshot, envelope};
 
 const PARALLEL_READS: usize = 16;
@@ -39,18 +39,23 @@ struct Place {
 impl Timeline {
     /// Reads the log in `folder`. It takes no lock and changes nothing, so a writer may be at work meanwhile.
     pub async fn read(folder: &Folder) -> Result<Self> {
-        let entries = folder.child(ENTRIES);
+        Self::read_with(&folder.child(ENTRIES), Known::new()).await
+    }
+
+    /// Reads those of `entries` that are not `known`.
+    pub(crate) async fn read_with(entries: &Folder, mut known: Known) -> Result<Self> {
         let numbers = Vec::from_iter(entries.list().await?.iter().filter_map(|file| file_number(&file.name)));
         let (Some(&first), Some(&last)) = (numbers.iter().min(), numbers.iter().max()) else {
             return Ok(Self::default());
         };
         let (mut found, mut sequences) = (Vec::<Entry>::new(), (first..=last).rev());
         'reading: loop {
-            let names = Vec::from_iter(sequences.by_ref().take(PARALLEL_READS).map(file_name));
-            if names.is_empty() {
+            let some = sequences.by_ref().take(PARALLEL_READS);
+            let reads = Vec::from_iter(some.map(|number| read_unless(known.remove(&number), entries, number)));
+            if reads.is_empty() {
                 break;
             }
-            for entry in join_all(names.iter().map(|name| envelope::read::<Entry>(&entries, name))).await {
+            for entry in join_all(reads).await {
                 // The oldest entries may be deleted meanwhile, and a fenced writer may have left one in their place.
                 match entry {
                     Ok(entry) if found.last().is_none_or(|later| entry.precedes(later)) => found.push(entry),
@@ -142,6 +147,13 @@ impl Timeline {
         let later = self.epochs_from(earlier.before).map(|(_, committed)| committed);
         let newest = &self.commits[place.base.map_or(place.commit, |base| base.max(place.commit))];
         (earlier.advanced(later, epoch.next()), newest.backfill.clone())
+    }
+}
+
+async fn read_unless(known: Option<Entry>, entries: &Folder, number: u64) -> Result<Entry> {
+    match known {
+        Some(entry) => Ok(entry),
+        None => envelope::read(entries, &file_name(number)).await,
     }
 }
 

@@ -7,7 +7,7 @@ use futures::future::{join, try_join_all};
 use rillway_connector::{CommitId, Epoch, Generation};
 use rillway_storage::{Folder, Lock};
 
-use crate::entry::{ENTRIES, Entry, file_name, file_number};
+use crate::entry::{ENTRIES, Entry, Known, file_name, file_number};
 use crate::fence::Fence;
 use crate::history::Span;
 use crate::{Action, Commit, EpochPlan, Error, History, Result, Timeline, envelope};
@@ -24,6 +24,7 @@ pub struct Claim {
     folder: Folder,
     lock: Option<Lock>,
     history: History,
+    known: Known,
 }
 
 impl Claim {
@@ -33,7 +34,8 @@ impl Claim {
             Err(rillway_storage::Error::Locked(_)) => return Err(Error::InUse(folder.to_string())),
             other => other?,
         };
-        Ok(Self { history: History::read(&folder).await?, folder, lock })
+        let mut known = Known::new();
+        Ok(Self { history: History::read_with(&folder, &mut known).await?, folder, lock, known })
     }
 
     /// The log as it was read.
@@ -44,9 +46,13 @@ impl Claim {
     /// Becomes the only writer. The history returned includes whatever an earlier writer added since the claim.
     /// An empty log takes `new_id` as its query's id.
     pub async fn start(self, new_id: &str) -> Result<(Log, History)> {
-        let Self { folder, lock, mut history } = self;
-        let fence = Fence::raise(&folder, history.span.next, history.generation).await?;
+        let Self { folder, lock, mut history, mut known } = self;
         let entries = folder.child(ENTRIES);
+        // All that follows counts on the last entry. Without a lock, a rival might be deleting it.
+        if let Some(last) = history.span.next.checked_sub(1).filter(|_| lock.is_some()).map(file_name) {
+            entries.settle(&last).await?;
+        }
+        let fence = Fence::raise(&folder, history.span.next, history.generation).await?;
         let mut log = Log {
             entries,
             fence,
@@ -56,12 +62,17 @@ impl Claim {
             snapshots: VecDeque::new(),
             retained: None,
             keeps_all: history.last_commit().is_some_and(|commit| commit.retained_from.is_some()),
+            known: Known::new(),
             _lock: lock,
         };
         loop {
             let files = log.entries.list().await?;
             if files.iter().filter_map(|file| file_number(&file.name)).any(|number| number >= history.span.next) {
-                history = History::read(&folder).await?;
+                history = History::read_with(&folder, &mut known).await?;
+            }
+            // A start that was paused must not take the next number of one that has overtaken it, and so stop that too.
+            if history.generation >= log.fence.generation {
+                return Err(log.fence.fenced());
             }
             log.query_id = history.query_id.get_or_insert_with(|| new_id.to_owned()).clone();
             log.span = history.span;
@@ -73,7 +84,7 @@ impl Claim {
                     for leftover in files.iter().filter(|file| file.name.ends_with(".tmp")) {
                         log.entries.delete(&leftover.name).await?;
                     }
-                    return Ok((log, history));
+                    return Ok((Log { known, ..log }, history));
                 }
             }
         }
@@ -94,10 +105,19 @@ pub struct Log {
     retained: Option<Range<Epoch>>,
     /// Whether what the retained epochs need is not yet known, or a rollback may still have to read what it undoes.
     keeps_all: bool,
+    /// What the start has read, until the next write.
+    known: Known,
     _lock: Option<Lock>,
 }
 
 impl Log {
+    /// Reads and [recalls](Self::recall) all that is retained. What the start has just read is not read again.
+    pub async fn read_timeline(&mut self) -> Result<Timeline> {
+        let timeline = Timeline::read_with(&self.entries, std::mem::take(&mut self.known)).await?;
+        self.recall(&timeline);
+        Ok(timeline)
+    }
+
     /// Learns which of the entries of earlier writers the retained epochs need. Until then it keeps all.
     pub fn recall(&mut self, timeline: &Timeline) {
         self.snapshots.clear();
@@ -132,6 +152,11 @@ impl Log {
         self.fence.generation
     }
 
+    /// What tells whether it is still the writer.
+    pub fn fence(&self) -> Fence {
+        self.fence.clone()
+    }
+
     /// The query's id.
     pub fn query_id(&self) -> &str {
         &self.query_id
@@ -148,6 +173,7 @@ impl Log {
         planned: Vec<EpochPlan>,
         published: Option<CommitId>,
     ) -> Result<()> {
+        self.known.clear();
         let (sequence, generation) = (self.span.next, self.fence.generation);
         let entry = Entry { query_id: self.query_id.clone(), sequence, generation, published, planned, commit };
         let (name, contents, stale) =

@@ -81,6 +81,12 @@ impl Folder {
         self.storage.create(&self.path(name), contents).await
     }
 
+    /// Makes a file durable that never changes. On a disk, one whose writer was killed can be read, and yet be lost to a
+    /// power cut that spares a later one.
+    pub async fn settle(&self, name: &str) -> Result<()> {
+        if self.is_remote() { Ok(()) } else { self.create(name, self.get(name).await?).await }
+    }
+
     /// See [`Storage::upload`].
     pub async fn upload(&self, name: &str) -> Result<Box<dyn Upload>> {
         self.storage.upload(&self.path(name)).await

@@ -34,6 +34,7 @@ pub trait Storage: Debug + Send + Sync {
     async fn upload(&self, name: &str) -> Result<Box<dyn Upload>>;
 
     /// Moves a file, replacing any at `to`. The new name appears atomically; after a crash both may exist.
+    /// [`NotFound`](crate::Error::NotFound) makes the same move durable, if an earlier call was cut short after it.
     async fn rename(&self, from: &str, to: &str) -> Result<()>;
 
     /// Removes a file. One that is already gone is no error.

@@ -62,7 +62,7 @@ impl Zone {
 
     /// Seconds east of Greenwich at an instant.
     #[inline]
-    pub fn offset_at(&self, micros: i64) -> i32 {
+    pub(crate) fn offset_at(&self, micros: i64) -> i32 {
         match self.0 {
             Rules::Fixed(seconds) => seconds,
             Rules::Region(region) => region.offset_from_utc_datetime(&naive(micros)).fix().local_minus_utc(),

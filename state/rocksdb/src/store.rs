@@ -113,10 +113,14 @@ impl Store for TieredStore {
             self.buffer.put(&slice)?;
             self.share.set(self.buffer.bytes());
             if self.share.is_over() {
-                self.spill()?;
-                if may_replace.is_none() && !is_loading && start + step < rows.num_rows() {
+                let next = start + step;
+                if may_replace.is_none() && !is_loading && next < rows.num_rows() {
+                    // What the later slices replace in the buffer must not go to disk, where nothing would remove it.
+                    let later = rows.slice(next, rows.num_rows() - next);
+                    self.buffer.delete(&later.columns()[..self.spec.identity_columns()])?;
                     may_replace = Some(!self.disk.are_distinct(self.identities(rows))?);
                 }
+                self.spill()?;
             }
         }
         Ok(())

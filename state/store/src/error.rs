@@ -47,6 +47,9 @@ pub enum Error {
     /// The rows cannot be kept.
     #[error("{0}")]
     Unsupported(String),
+    /// A [`Merger`](crate::Merger) failed.
+    #[error("cannot merge state files: {0}")]
+    Merger(String),
     /// A file could not be read or written.
     #[error(transparent)]
     Storage(#[from] rillway_storage::Error),

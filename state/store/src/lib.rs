@@ -9,7 +9,7 @@ mod memory;
 mod store;
 mod table;
 
-pub use checkpoint::{Archive, Cut, Delta, Manifest, Segment, write_changes};
+pub use checkpoint::{Archive, Cut, Delta, Manifest, Merge, Merger, Segment, write_changes};
 pub use error::{Error, Result};
 pub use key_group::{KeyGroup, Partitioner};
 pub use memory::MemoryBackend;

@@ -90,7 +90,7 @@ impl Upgrade {
         }
         let lost = self.sentences(|finding| finding.needs_consent);
         (!lost.is_empty() && !allows_drop).then(|| {
-            format!("{}. To go on without that state, pass --allow-drop (allow_drop in the API)", lost.join("; "))
+            format!("{}. To go on without that state, pass --allow-drop (allow_drop in the API). Or undo the change, or give the query a new checkpoint", lost.join("; "))
         })
     }
 

@@ -1,10 +1,13 @@
 //! Tests of the log.
 
 use std::collections::BTreeMap;
+use std::pin::pin;
+use std::time::Duration;
 
+use futures::poll;
 use rillway_connector::{CommitId, Epoch, EventTime, Position, Range};
 use rillway_log::{Claim, Commit, CommittedEpoch, EpochPlan, Error, History, Log, Snapshot, Timeline};
-use rillway_storage::Folder;
+use rillway_storage::{Faulty, Folder};
 use serde_json::json;
 
 fn plan(epoch: u64) -> EpochPlan {
@@ -54,6 +57,38 @@ async fn a_restart_gets_the_last_position_and_the_ranges_after_it() {
     assert_eq!(history.position("in"), Some(&Position(json!(10))));
     assert_eq!(Vec::from_iter(history.ranges("in").map(|range| range.0.clone())), [json!(11), json!(12)]);
     assert_eq!(history.planned, [plan(13)]);
+}
+
+#[tokio::test]
+async fn a_start_reads_no_entry_twice() {
+    let folder = Folder::memory();
+    run(&mut start(&folder).await, 0..19).await;
+    let counted = Faulty::new(folder.clone());
+    let timeline = start(&Folder::new(counted.clone())).await.read_timeline().await.unwrap();
+    assert_eq!(timeline.commits().len(), 19);
+    // The entries, and the file of the last writer.
+    assert_eq!(counted.reads(), folder.child("log").list().await.unwrap().len() as u64 + 1);
+}
+
+#[tokio::test]
+async fn a_start_that_wakes_after_later_ones_does_not_stop_the_newest() {
+    let folder = Folder::memory();
+    let slow = Faulty::new(folder.clone());
+    slow.set_delay(Duration::from_millis(5));
+    let mut paused = pin!(Claim::new(Folder::new(slow)).await.unwrap().start("id"));
+    assert!(poll!(&mut paused).is_pending());
+    drop(start(&folder).await);
+    let mut newest = start(&folder).await;
+    assert!(matches!(paused.await, Err(Error::Fenced(_))));
+    run(&mut newest, 0..2).await;
+}
+
+#[tokio::test]
+async fn only_the_newest_writer_passes_its_fence() {
+    let folder = Folder::memory();
+    let (earlier, later) = (start(&folder).await.fence(), start(&folder).await.fence());
+    assert!(matches!(earlier.check().await, Err(Error::Fenced(_))));
+    later.check().await.unwrap();
 }
 
 #[tokio::test]

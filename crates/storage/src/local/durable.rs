@@ -71,15 +71,24 @@ impl Drop for Draft {
 
 pub(super) fn rename(from: &Path, to: &Path) -> io::Result<()> {
     // Asked first, so that no folder is made for a file that is not there.
-    fs::symlink_metadata(from)?;
-    in_folder(to, || fs::rename(from, to))?;
-    sync_parent(to)?;
-    if from.parent() == to.parent() { Ok(()) } else { sync_parent(from) }
+    let moved = fs::symlink_metadata(from).and_then(|_| in_folder(to, || fs::rename(from, to)));
+    settle(moved, || {
+        sync_parent(to)?;
+        if from.parent() == to.parent() { Ok(()) } else { sync_parent(from) }
+    })
 }
 
 pub(super) fn remove(path: &Path) -> io::Result<()> {
-    fs::remove_file(path)?;
-    sync_parent(path)
+    settle(fs::remove_file(path), || sync_parent(path))
+}
+
+/// Syncs a change, also if it found its file gone: whoever made it first may have died before syncing, and the caller
+/// may now rely on it.
+fn settle(change: io::Result<()>, sync: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
+    match change {
+        Err(error) if error.kind() != ErrorKind::NotFound => Err(error),
+        change => sync().and(change),
+    }
 }
 
 /// Runs `make`, which makes an entry beside `path`, and first makes the folder if that turns out to be missing.

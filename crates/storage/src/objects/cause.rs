@@ -20,6 +20,19 @@ pub(crate) fn plain(error: &object_store::Error) -> String {
 
 fn bare_url(word: &str) -> String {
     let Some((scheme, rest)) = word.split_once("://") else { return word.to_owned() };
-    let rest = rest.rsplit('@').next().unwrap_or_default();
-    format!("{scheme}://{}", rest.split('?').next().unwrap_or_default())
+    // A password may hold a `?`, and a query an `@`. Only what is outside both is shown.
+    let (start, end) = (rest.rfind('@').map_or(0, |at| at + 1), rest.find('?').unwrap_or(rest.len()));
+    format!("{scheme}://{}", rest.get(start..end).unwrap_or("…"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::bare_url;
+
+    #[test]
+    fn a_url_loses_its_user_and_its_query_whatever_they_hold() {
+        assert_eq!(bare_url("http://me:hush@host/key?sig=hush"), "http://host/key");
+        assert_eq!(bare_url("http://host/key?user=me@hush"), "http://…");
+        assert_eq!(bare_url("http://me:hush?@host/key"), "http://…");
+    }
 }

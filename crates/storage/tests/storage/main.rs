@@ -5,3 +5,5 @@ mod faulty;
 mod local;
 mod locations;
 mod outages;
+#[cfg(target_os = "linux")]
+mod syncs;

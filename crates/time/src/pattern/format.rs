@@ -1,7 +1,7 @@
 //! Writing an instant by a pattern.
 
 use super::{Field, Item, OffsetStyle, Pattern};
-use crate::calendar::{Clock, Date};
+use crate::calendar::{Clock, Date, MICROS_PER_DAY, MICROS_PER_SECOND};
 use crate::zone::Zone;
 
 impl Pattern {
@@ -12,6 +12,31 @@ impl Pattern {
         Moment { date: Date::from_micros(local), clock: Clock::from_micros(local), micros, zone, has_era }
             .write(&self.items, out);
     }
+
+    /// The span of the wall clock, in microseconds, that the text stays the same for: a day for `yyyy-MM-dd`. `None` if
+    /// it shows a fraction of a second or the zone.
+    pub fn resolution(&self) -> Option<i64> {
+        resolution(&self.items)
+    }
+}
+
+fn resolution(items: &[Item]) -> Option<i64> {
+    items.iter().try_fold(MICROS_PER_DAY, |least, item| {
+        Some(least.min(match item {
+            Item::Literal(_) => MICROS_PER_DAY,
+            Item::Number { field, .. } | Item::Name { field, .. } => match field {
+                Field::Second => MICROS_PER_SECOND,
+                Field::Minute => 60 * MICROS_PER_SECOND,
+                Field::HalfDay | Field::Hour | Field::HourFromOne | Field::HalfDayHour | Field::HalfDayHourFromOne => {
+                    3600 * MICROS_PER_SECOND
+                }
+                Field::Era | Field::Year | Field::ShortYear | Field::Quarter | Field::Month => MICROS_PER_DAY,
+                Field::Day | Field::DayOfYear | Field::Weekday | Field::AlignedWeekday => MICROS_PER_DAY,
+            },
+            Item::Optional(items) => resolution(items)?,
+            Item::Fraction(_) | Item::Offset { .. } | Item::ZoneId | Item::ZoneName => return None,
+        }))
+    })
 }
 
 struct Moment<'a> {
@@ -98,7 +123,12 @@ fn offset(offset: i32, style: OffsetStyle, out: &mut String) {
     }
 }
 
-fn padded(value: u32, width: usize, out: &mut String) {
-    let length = value.checked_ilog10().map_or(1, |log| log + 1).max(width as u32);
-    out.extend((0..length).rev().map(|place| char::from(b'0' + (value / 10u32.pow(place) % 10) as u8)));
+fn padded(mut value: u32, width: usize, out: &mut String) {
+    let (mut digits, mut start) = ([b'0'; 10], 10);
+    while value > 0 {
+        start -= 1;
+        (digits[start], value) = (b'0' + (value % 10) as u8, value / 10);
+    }
+    (digits.len() - start..width.max(1)).for_each(|_| out.push('0'));
+    digits[start..].iter().for_each(|&digit| out.push(digit.into()));
 }

@@ -48,6 +48,18 @@ fn it_keeps_the_contract_when_all_rows_fit_in_memory() {
 }
 
 #[test]
+fn a_put_that_spills_part_way_replaces_the_rows_that_were_in_memory() {
+    let mut store = RocksDbBackend::new(None, 2 << 20).create(&spec().expiring_by(Some(1))).unwrap();
+    store.put(&rows(9_990..10_000, 0)).unwrap();
+    // The first read ends the loading, during which writes look nothing up.
+    assert_eq!(store.rows(), 10);
+    store.put(&rows(0..10_000, 100_000)).unwrap();
+    assert_eq!(store.rows(), 10_000);
+    assert!(expired(store.as_mut(), 99_999).is_empty());
+    assert_eq!(expired(store.as_mut(), 109_999), Vec::from_iter(0..10_000));
+}
+
+#[test]
 fn stores_on_several_threads_keep_their_rows_through_flushes_and_compactions() {
     let backend = RocksDbBackend::new(None, 2 << 20);
     let churn = |id_columns: usize| {

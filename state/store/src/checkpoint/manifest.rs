@@ -38,6 +38,14 @@ impl Manifest {
         Ok(())
     }
 
+    /// Refuses a version that a later format has added to. It reads only the newest file.
+    pub async fn check_version(&self, folder: &Folder) -> Result<()> {
+        match self.0.last() {
+            Some(newest) => segment::check_version(folder, newest).await,
+            None => Ok(()),
+        }
+    }
+
     /// The table's columns as its files have them, if it has any file.
     pub async fn schema(&self, folder: &Folder) -> Result<Option<SchemaRef>> {
         match self.0.iter().min_by_key(|segment| segment.bytes) {

@@ -9,8 +9,10 @@ mod split;
 mod writer;
 
 use std::ops::Range;
+use std::pin::Pin;
 
 use rillway_storage::Folder;
+use serde::{Deserialize, Serialize};
 use tokio::task::JoinHandle;
 
 pub use self::manifest::{Cut, Manifest};
@@ -30,8 +32,8 @@ pub struct Delta {
     pub written: Vec<Segment>,
     /// The changes that are yet to be written, in order.
     pub changes: Vec<Change>,
-    /// How many rows the table has after them.
-    pub live_rows: u64,
+    /// How many rows the table has after them, if that is known.
+    pub live_rows: Option<u64>,
 }
 
 /// Writes `changes` as files of their own, which an [`Archive`] in another process can take in as a [`Delta`]. `writer`
@@ -45,6 +47,24 @@ pub async fn write_changes(
     SegmentWriter::new(folder, spec, writer).write_placed(changes, 0).await
 }
 
+/// Some files of a table that are due to be merged. It is plain data, so the work may be done anywhere.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Merge {
+    inputs: Vec<Segment>,
+    is_snapshot: bool,
+    max_rows: u64,
+}
+
+impl Merge {
+    /// Writes the files that take their place. `writer` is as for [`write_changes`].
+    pub async fn run(self, folder: Folder, spec: TableSpec, writer: &str) -> Result<Vec<Segment>> {
+        merge::merge(SegmentWriter::new(folder, spec, writer), self.inputs, self.is_snapshot, self.max_rows).await
+    }
+}
+
+/// Has a [`Merge`] run elsewhere, and gives its files.
+pub type Merger = Box<dyn Fn(Merge) -> Pin<Box<dyn Future<Output = Result<Vec<Segment>>> + Send>> + Send + Sync>;
+
 /// The checkpoint files of one table.
 ///
 /// Files are never changed, so a version stays whole whatever crashes. The caller makes a version count by recording
@@ -55,6 +75,7 @@ pub struct Archive {
     /// In the order of their inputs: at most a snapshot, which may take long, and a merge of small files after it.
     merges: Vec<Merging>,
     merge_rows: u64,
+    merger: Option<Merger>,
     /// Files that the current manifest no longer names.
     retired: Vec<String>,
 }
@@ -74,7 +95,7 @@ impl Archive {
     /// Goes on from `manifest`. `generation` must be higher than that of any earlier archive in the folder.
     pub fn new(folder: Folder, spec: TableSpec, manifest: Manifest, generation: u64) -> Self {
         let writer = SegmentWriter::new(folder, spec, &generation.to_string());
-        Self { writer, manifest, merges: Vec::new(), merge_rows: MERGE_ROWS, retired: Vec::new() }
+        Self { writer, manifest, merges: Vec::new(), merge_rows: MERGE_ROWS, merger: None, retired: Vec::new() }
     }
 
     /// Sets how many rows a merge remembers at once, at about 30 bytes each. The default is 3.5 million. A larger merge
@@ -82,6 +103,11 @@ impl Archive {
     #[must_use]
     pub fn with_merge_rows(self, rows: u64) -> Self {
         Self { merge_rows: rows.max(1), ..self }
+    }
+
+    /// Leaves the merges that start from now on to `merger`.
+    pub fn merge_by(&mut self, merger: Merger) {
+        self.merger = Some(merger);
     }
 
     /// The current version.
@@ -97,13 +123,13 @@ impl Archive {
     /// Makes a new version by writing `changes`, after which the table has `live_rows` rows. It takes in a merge that
     /// has finished, and starts one in the background if one is due.
     pub async fn append(&mut self, changes: Vec<Change>, live_rows: u64) -> Result<()> {
-        self.append_epochs(vec![Delta { written: Vec::new(), changes, live_rows }]).await.map(drop)
+        self.append_epochs(vec![Delta { written: Vec::new(), changes, live_rows: Some(live_rows) }]).await.map(drop)
     }
 
     /// Like [`append`](Self::append), for several epochs that share files. It says where each ends in the new manifest.
     pub async fn append_epochs(&mut self, deltas: Vec<Delta>) -> Result<Vec<Cut>> {
         let Some(live_rows) = deltas.last().map(|delta| delta.live_rows) else { return Ok(Vec::new()) };
-        if deltas.iter().all(|delta| delta.live_rows == 0) {
+        if deltas.iter().all(|delta| delta.live_rows == Some(0)) {
             // An empty table needs no history.
             self.finish_merge().await?;
             let (cuts, written) = (vec![Cut::default(); deltas.len()], deltas.into_iter().flat_map(|it| it.written));
@@ -128,15 +154,18 @@ impl Archive {
         self.manifest.0 = files;
         let files = &self.manifest.0;
         let due = match self.merges.as_slice() {
-            [] if due::needs_snapshot(files, live_rows) => Some(0..files.len()),
+            [] if live_rows.is_some_and(|rows| due::needs_snapshot(files, rows)) => Some(0..files.len()),
             [] => due::small_files(files, 0),
             [snapshot] if snapshot.inputs.start == 0 => due::small_files(files, snapshot.inputs.end),
             _ => None,
         };
         if let Some(inputs) = due {
-            let is_snapshot = inputs.start == 0;
-            let work = merge::merge(self.writer.clone(), files[inputs.clone()].to_vec(), is_snapshot, self.merge_rows);
-            self.merges.push(Merging { inputs, task: tokio::spawn(work) });
+            let (files, is_snapshot, max_rows) = (files[inputs.clone()].to_vec(), inputs.start == 0, self.merge_rows);
+            let task = match &self.merger {
+                Some(merger) => tokio::spawn(merger(Merge { inputs: files, is_snapshot, max_rows })),
+                None => tokio::spawn(merge::merge(self.writer.clone(), files, is_snapshot, max_rows)),
+            };
+            self.merges.push(Merging { inputs, task });
         }
         Ok(cuts)
     }

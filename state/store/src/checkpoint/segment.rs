@@ -3,12 +3,13 @@
 //! Each batch is all puts or all deletes, and a delete's values are null. Later rows override earlier ones.
 
 use std::collections::HashMap;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, new_null_array};
 use arrow::buffer::{BooleanBuffer, Buffer};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
-use arrow::ipc::reader::{StreamDecoder, StreamReader};
+use arrow::ipc::reader::StreamDecoder;
 use arrow::ipc::writer::StreamWriter;
 use bytes::Bytes;
 use rillway_storage::Folder;
@@ -108,19 +109,43 @@ async fn load(folder: &Folder, segment: &Segment) -> Result<Bytes> {
     Ok(contents)
 }
 
+/// Refuses a file of a later format. Damage is left for [`read`] to name.
+pub(super) async fn check_version(folder: &Folder, segment: &Segment) -> Result<()> {
+    let contents = match load(folder, segment).await {
+        Err(Error::Damaged { .. }) => return Ok(()),
+        other => other?,
+    };
+    let mut decoder = StreamDecoder::new();
+    let _ = next_batch(&mut decoder, &mut contents.into(), "");
+    match decoder.schema().as_ref().and_then(|schema| schema.metadata().get(VERSION_KEY)) {
+        Some(version) if version != VERSION => {
+            Err(Error::TooNew { place: folder.describe(&segment.name), version: version.clone() })
+        }
+        _ => Ok(()),
+    }
+}
+
+/// The next batch of a file. Arrow's reader asserts in places on what only a damaged file breaks.
+fn next_batch(decoder: &mut StreamDecoder, buffer: &mut Buffer, place: &str) -> Result<Option<RecordBatch>> {
+    let damaged = |reason: String| Error::Damaged { place: place.to_owned(), reason };
+    let decoded = catch_unwind(AssertUnwindSafe(|| decoder.decode(buffer)));
+    decoded.map_err(|_| damaged("it is not sound Arrow data".to_owned()))?.map_err(|error| damaged(error.to_string()))
+}
+
 /// The table's columns, as a file has them.
 pub(super) async fn schema(folder: &Folder, segment: &Segment) -> Result<SchemaRef> {
-    let stored = StreamReader::try_new(&load(folder, segment).await?[..], None)?.schema();
+    let (mut decoder, place) = (StreamDecoder::new(), folder.describe(&segment.name));
+    next_batch(&mut decoder, &mut load(folder, segment).await?.into(), &place)?;
+    let stored = decoder.schema().ok_or_else(|| Error::Damaged { place, reason: "it has no columns".to_owned() })?;
     Ok(Arc::new(Schema::new(stored.fields()[..stored.fields().len().saturating_sub(1)].to_vec())))
 }
 
 /// The changes of a file that count.
 pub(super) async fn read(folder: &Folder, spec: &TableSpec, segment: &Segment) -> Result<Vec<Change>> {
     let place = folder.describe(&segment.name);
-    let damaged = |reason: String| Error::Damaged { place: place.clone(), reason };
     let (mut decoder, mut buffer) = (StreamDecoder::new(), Buffer::from(load(folder, segment).await?));
     let (expected, mut changes) = (stored_schema(spec), Vec::new());
-    while let Some(batch) = decoder.decode(&mut buffer).map_err(|error| damaged(error.to_string()))? {
+    while let Some(batch) = next_batch(&mut decoder, &mut buffer, &place)? {
         let version = batch.schema_ref().metadata().get(VERSION_KEY).map_or("none", String::as_str);
         if version != VERSION {
             return Err(Error::TooNew { place, version: version.to_owned() });

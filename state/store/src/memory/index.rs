@@ -28,15 +28,18 @@ impl Default for HashIndex {
 }
 
 impl HashIndex {
+    #[inline]
     fn home(&self, hash: u32) -> usize {
         ((u64::from(hash) * self.entries.len() as u64) >> 32) as usize
     }
 
+    #[inline]
     fn after(&self, place: usize) -> usize {
         (place + 1) & (self.entries.len() - 1)
     }
 
     /// The first place from the home of `hash` on that is vacant or holds an entry that `is_it`.
+    #[inline(always)]
     fn probe(&self, hash: u32, is_it: impl Fn(Entry) -> bool) -> usize {
         let mut place = self.home(hash);
         while self.entries[place].slot != NONE && !is_it(self.entries[place]) {
@@ -46,27 +49,42 @@ impl HashIndex {
     }
 
     /// Reads the place where a look-up of `hash` starts, to bring it into the cache.
+    #[inline]
     pub(super) fn touch(&self, hash: u32) -> u32 {
         self.entries[self.home(hash)].slot
     }
 
+    /// The slot that `hash` is likely to find, judged by the first few places. It may be `NONE`, or miss one.
+    #[inline]
+    pub(super) fn guess(&self, hash: u32) -> Slot {
+        let (home, last) = (self.home(hash), self.entries.len() - 1);
+        let slot_at = |entry: Entry| std::hint::select_unpredictable(entry.hash == hash, entry.slot, NONE);
+        (0..4).fold(NONE, |slot, step| slot.min(slot_at(self.entries[(home + step) & last])))
+    }
+
+    #[inline(always)]
     pub(super) fn find(&self, hash: u32, is_it: impl Fn(Slot) -> bool) -> Option<Slot> {
         Some(self.entries[self.probe(hash, |entry| entry.hash == hash && is_it(entry.slot))].slot)
             .filter(|&slot| slot != NONE)
     }
 
+    #[inline]
     pub(super) fn insert(&mut self, hash: u32, slot: Slot) {
         if self.used * 4 >= self.entries.len() * 3 {
-            let larger = vec![VACANT; self.entries.len() * 2];
-            std::mem::replace(&mut self.entries, larger)
-                .into_iter()
-                .filter(|entry| entry.slot != NONE)
-                .for_each(|entry| self.place(entry));
+            self.double();
         }
         self.place(Entry { hash, slot });
         self.used += 1;
     }
 
+    #[cold]
+    fn double(&mut self) {
+        let larger = vec![VACANT; self.entries.len() * 2];
+        let entries = std::mem::replace(&mut self.entries, larger);
+        entries.into_iter().filter(|entry| entry.slot != NONE).for_each(|entry| self.place(entry));
+    }
+
+    #[inline]
     fn place(&mut self, entry: Entry) {
         let place = self.probe(entry.hash, |_| false);
         self.entries[place] = entry;

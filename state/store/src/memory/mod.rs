@@ -2,9 +2,12 @@
 
 mod arena;
 mod budget;
+mod bytes;
 mod expiry;
 mod index;
 mod machine;
+mod packed;
+mod ragged;
 mod records;
 
 use std::hash::BuildHasher;
@@ -16,13 +19,14 @@ use arrow::array::{Array, ArrayRef, RecordBatch};
 use hashbrown::DefaultHashBuilder;
 
 use self::budget::{Account, Budget};
+use self::bytes::same;
 use self::expiry::ExpiryIndex;
 use self::index::{Chains, HashIndex};
-use self::records::{Records, Slot};
+use self::records::{NONE, Records, Slot};
 use crate::codec::{EncodedRows, Parts, RowCodec};
 use crate::{Backend, Found, Result, Store, TableSpec};
 
-/// The most rows that a scan or an expiry returns at once.
+/// The most rows that a scan or an expiry returns at once, and that are encoded at once.
 const BATCH_ROWS: usize = 8192;
 /// How many rows are fetched into the cache at once.
 const BLOCK_ROWS: usize = 256;
@@ -53,11 +57,12 @@ impl Default for MemoryBackend {
 
 impl Backend for MemoryBackend {
     fn create(&self, spec: &TableSpec) -> Result<Box<dyn Store>> {
+        let codec = RowCodec::new(spec)?;
         Ok(Box::new(MemoryStore {
-            codec: RowCodec::new(spec)?,
             account: Account::new(Arc::clone(&self.budget)),
             hasher: DefaultHashBuilder::default(),
-            records: Records::default(),
+            records: Records::new(codec.widths()),
+            codec,
             identities: HashIndex::default(),
             chains: (spec.id_columns > 0).then(Chains::default),
             expiries: spec.expiry_column.map(|_| ExpiryIndex::default()),
@@ -80,14 +85,16 @@ struct MemoryStore {
 }
 
 impl MemoryStore {
+    #[inline]
     fn hash(&self, key: &[u8], id: &[u8]) -> u32 {
         (if id.is_empty() { self.hasher.hash_one(key) } else { self.hasher.hash_one((key, id)) } >> 32) as u32
     }
 
+    #[inline(always)]
     fn find(&self, hash: u32, key: &[u8], id: &[u8]) -> Option<Slot> {
         self.identities.find(hash, |slot| {
             let parts = self.records.parts(slot);
-            parts[0] == key && (id.is_empty() || parts[1] == id)
+            same(parts[0], key) && (id.is_empty() || same(parts[1], id))
         })
     }
 
@@ -102,7 +109,13 @@ impl MemoryStore {
             return;
         }
         black_box(hashes.iter().fold(0, |sum, &hash| sum ^ index.touch(hash)));
-        self.records.warm(&Vec::from_iter(hashes.iter().filter_map(|&hash| index.find(hash, |_| true))));
+        // Whether a key is stored cannot be predicted, so this has no branch on it.
+        let (mut slots, mut count) = ([0; BLOCK_ROWS], 0);
+        for &hash in hashes {
+            slots[count] = index.guess(hash);
+            count += usize::from(slots[count] != NONE);
+        }
+        self.records.warm(&slots[..count]);
     }
 
     /// The index by key alone.
@@ -119,10 +132,12 @@ impl MemoryStore {
     }
 
     /// The only row of `key`, or the head of its chain.
+    #[inline(always)]
     fn first_of(&self, key_hash: u32, key: &[u8]) -> Option<Slot> {
-        self.by_key().find(key_hash, |slot| self.records.parts(slot)[0] == key)
+        self.by_key().find(key_hash, |slot| same(self.records.parts(slot)[0], key))
     }
 
+    #[inline]
     fn insert(&mut self, hash: u32, parts: Parts<'_>) -> Result<Slot> {
         let slot = self.records.insert(parts)?;
         self.identities.insert(hash, slot);
@@ -161,7 +176,7 @@ impl MemoryStore {
     /// Takes from the budget what writing `block` allocates if all its rows are new.
     fn reserve(&mut self, rows: &EncodedRows, block: Range<usize>) -> Result<()> {
         let (count, slots) = (block.len(), self.records.slots_after(block.len()));
-        let bytes = block.flat_map(|row| rows.parts(row)).map(<[u8]>::len).sum();
+        let bytes = || block.flat_map(|row| rows.parts(row)).map(<[u8]>::len).sum();
         let growth = self.records.growth(count, bytes)
             + self.identities.growth(count)
             + self.chains.as_ref().map_or(0, |chains| chains.growth(count, slots))
@@ -169,32 +184,7 @@ impl MemoryStore {
         self.account.reserve(self.bytes() + growth)
     }
 
-    fn decode(&self, slots: &[Slot]) -> Result<RecordBatch> {
-        self.codec.decode(&Vec::from_iter(slots.iter().map(|&slot| self.records.parts(slot))))
-    }
-}
-
-impl Store for MemoryStore {
-    fn get(&self, keys: &[ArrayRef]) -> Result<Found> {
-        let encoded = self.codec.encode(keys)?;
-        let hashes: Vec<_> = (0..encoded.rows()).map(|row| self.hash(encoded.key(row), &[])).collect();
-        let (mut slots, mut positions) = (Vec::new(), Vec::new());
-        for (row, hash) in self.warmed(self.by_key(), &hashes) {
-            match (self.first_of(hash, encoded.key(row)), &self.chains) {
-                (Some(head), Some(chains)) => slots.extend(chains.from(head)),
-                (slot, _) => slots.extend(slot),
-            }
-            positions.resize(slots.len(), row);
-        }
-        Ok(Found { rows: self.decode(&slots)?, keys: positions })
-    }
-
-    fn get_exact(&self, identities: &[ArrayRef]) -> Result<Found> {
-        let (slots, keys) = self.find_all(identities)?;
-        Ok(Found { rows: self.decode(&slots)?, keys })
-    }
-
-    fn put(&mut self, rows: &RecordBatch) -> Result<()> {
+    fn put_batch(&mut self, rows: &RecordBatch) -> Result<()> {
         let (encoded, times) = (self.codec.encode(rows.columns())?, self.codec.expiries(rows)?);
         let hashes: Vec<_> = (0..encoded.rows()).map(|row| self.hash(encoded.key(row), encoded.id(row))).collect();
         for (row, &hash) in hashes.iter().enumerate() {
@@ -214,6 +204,38 @@ impl Store for MemoryStore {
         }
         self.account.settle(self.bytes());
         Ok(())
+    }
+
+    fn decode(&self, slots: &[Slot]) -> Result<RecordBatch> {
+        self.codec.decode(&Vec::from_iter(slots.iter().map(|&slot| self.records.parts(slot))))
+    }
+}
+
+impl Store for MemoryStore {
+    fn get(&self, keys: &[ArrayRef]) -> Result<Found> {
+        let encoded = self.codec.encode(keys)?;
+        let hashes: Vec<_> = (0..encoded.rows()).map(|row| self.hash(encoded.key(row), &[])).collect();
+        let (mut slots, mut positions) = (Vec::with_capacity(hashes.len()), Vec::with_capacity(hashes.len()));
+        for (row, hash) in self.warmed(self.by_key(), &hashes) {
+            match (self.first_of(hash, encoded.key(row)), &self.chains) {
+                (Some(head), Some(chains)) => slots.extend(chains.from(head)),
+                (Some(slot), None) => slots.push(slot),
+                (None, _) => continue,
+            }
+            positions.resize(slots.len(), row);
+        }
+        Ok(Found { rows: self.decode(&slots)?, keys: positions })
+    }
+
+    fn get_exact(&self, identities: &[ArrayRef]) -> Result<Found> {
+        let (slots, keys) = self.find_all(identities)?;
+        Ok(Found { rows: self.decode(&slots)?, keys })
+    }
+
+    fn put(&mut self, rows: &RecordBatch) -> Result<()> {
+        // All rows at once would take their size again while they are encoded.
+        let mut starts = (0..rows.num_rows()).step_by(BATCH_ROWS);
+        starts.try_for_each(|start| self.put_batch(&rows.slice(start, BATCH_ROWS.min(rows.num_rows() - start))))
     }
 
     fn delete(&mut self, identities: &[ArrayRef]) -> Result<()> {

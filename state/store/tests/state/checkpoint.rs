@@ -104,7 +104,7 @@ async fn each_epoch_of_a_shared_file_restores_and_can_be_built_on() {
             table.put(vec![numbers((0..5).map(|_| random.random_range(0..20))), numbers([epoch; 5])]).unwrap();
             table.delete(&[numbers([random.random_range(0..20)])]).unwrap();
         }
-        let mut delta = Delta { live_rows: table.store().rows() as u64, ..Delta::default() };
+        let mut delta = Delta { live_rows: Some(table.store().rows() as u64), ..Delta::default() };
         if epoch == 6 {
             save(&mut worker, &mut table).await;
             delta.written = worker.manifest().0.clone();

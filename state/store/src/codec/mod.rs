@@ -1,10 +1,13 @@
-//! Rows to and from bytes, for stores. The bytes must not outlive the process, since their layout is Arrow's to change.
+//! Rows to and from bytes, for stores. The bytes must not outlive the process, since their layout may change.
+
+mod fixed;
 
 use arrow::array::{ArrayRef, AsArray, Int64Array, RecordBatch};
 use arrow::compute::cast;
 use arrow::datatypes::{DataType, FieldRef};
 use arrow::row::{RowConverter, Rows, SortField};
 
+use self::fixed::Fixed;
 use crate::{Result, TableSpec};
 
 /// A row's encoded key, id and values. Equal columns give equal bytes.
@@ -36,6 +39,12 @@ impl RowCodec {
         let (key, id) = identity.split_at(self.spec.key_columns.min(identity.len()));
         let parts = [self.codecs[0].encode(key)?, self.codecs[1].encode(id)?, self.codecs[2].encode(values)?];
         Ok(EncodedRows { parts, rows: columns.first().map_or(0, |column| column.len()) })
+    }
+
+    /// How long each part of every row is, if that is fixed. A row then starts with 0 or 1.
+    pub(crate) fn widths(&self) -> Option<[usize; 3]> {
+        let [Codec::Fixed(key), Codec::Fixed(id), Codec::Fixed(values)] = &self.codecs else { return None };
+        Some([key.width, id.width, values.width])
     }
 
     /// When each of `rows` expires, if the table's rows do.
@@ -86,33 +95,53 @@ impl EncodedRows {
 }
 
 /// Encodes a run of columns, which may be empty.
-pub(crate) struct Codec(Option<RowConverter>);
+pub(crate) enum Codec {
+    Fixed(Fixed),
+    Any(RowConverter),
+}
 
 /// What a [`Codec`] made of some columns.
-pub(crate) struct Encoded(Option<Rows>);
+pub(crate) enum Encoded {
+    Fixed { bytes: Vec<u8>, width: usize },
+    Any(Rows),
+}
 
 impl Codec {
     pub(crate) fn new(fields: &[FieldRef]) -> Result<Self> {
-        let fields: Vec<_> = fields.iter().map(|field| SortField::new(field.data_type().clone())).collect();
-        Ok(Self((!fields.is_empty()).then(|| RowConverter::new(fields)).transpose()?))
+        if let Some(fixed) = Fixed::new(fields) {
+            return Ok(Self::Fixed(fixed));
+        }
+        Ok(Self::Any(RowConverter::new(
+            fields.iter().map(|field| SortField::new(field.data_type().clone())).collect(),
+        )?))
     }
 
     pub(crate) fn encode(&self, columns: &[ArrayRef]) -> Result<Encoded> {
-        let converter = self.0.as_ref().filter(|_| !columns.is_empty());
-        Ok(Encoded(converter.map(|converter| converter.convert_columns(columns)).transpose()?))
+        Ok(match self {
+            _ if columns.is_empty() => Encoded::Fixed { bytes: Vec::new(), width: 0 },
+            Self::Fixed(fixed) => Encoded::Fixed { bytes: fixed.encode(columns)?, width: fixed.width },
+            Self::Any(converter) => Encoded::Any(converter.convert_columns(columns)?),
+        })
     }
 
     fn decode<'a>(&self, rows: impl Iterator<Item = &'a [u8]>) -> Result<Vec<ArrayRef>> {
-        let Some(converter) = &self.0 else { return Ok(Vec::new()) };
-        let parser = converter.parser();
-        let rows: Vec<&[u8]> = rows.collect();
-        Ok(converter.convert_rows(rows.iter().map(|bytes| parser.parse(bytes)))?)
+        match self {
+            Self::Fixed(fixed) if fixed.width == 0 => Ok(Vec::new()),
+            Self::Fixed(fixed) => fixed.decode(&Vec::from_iter(rows)),
+            Self::Any(converter) => {
+                let (parser, rows) = (converter.parser(), Vec::from_iter(rows));
+                Ok(converter.convert_rows(rows.iter().map(|bytes| parser.parse(bytes)))?)
+            }
+        }
     }
 }
 
 impl Encoded {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn row(&self, row: usize) -> &[u8] {
-        self.0.as_ref().map_or(&[], |rows| rows.row(row).data())
+        match self {
+            Self::Fixed { bytes, width } => &bytes[row * width..][..*width],
+            Self::Any(rows) => rows.row(row).data(),
+        }
     }
 }
