@@ -4,6 +4,7 @@ mod at_once;
 mod contents;
 mod deliver;
 mod error;
+pub mod ipc;
 pub mod kit;
 mod lookup;
 mod net;
@@ -11,6 +12,7 @@ mod options;
 mod registry;
 mod report;
 mod retry;
+mod sequence;
 mod sink;
 mod source;
 mod spool;
@@ -28,6 +30,7 @@ pub use options::Options;
 pub use registry::{Column, Connector, Registry, SinkDefinition, SourceDefinition};
 pub use report::{BadRecord, Findings, OnError, Report};
 pub use retry::{Attempts, Retry};
+pub use sequence::{Numbered, Sequence};
 pub use sink::{Commit, OpenSink, OutputMode, Reach, Sink, SinkContext, Staged, StagedEpoch, Writer};
 pub use source::{
     Backlog, BatchStream, Budget, Cursor, Partition, Position, Range, Scan, Source, SourceContext, Split, Status,

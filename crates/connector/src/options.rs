@@ -50,7 +50,7 @@ impl Options {
                 })?;
                 let found = variable(name).ok_or_else(|| {
                     Error::Invalid(format!(
-                        "the option `{key}` reads the environment variable {name}, which is not set"
+                        "the option `{key}` reads the environment variable {name}, which is not set. Set it before the run"
                     ))
                 })?;
                 text.extend([before, &found]);
@@ -69,11 +69,18 @@ impl Options {
 
     /// The value of `key`, which must be given.
     pub fn required(&mut self, key: &str) -> Result<String> {
-        self.text(key).ok_or_else(|| {
-            let unknown = self.values.keys().filter(|given| !self.known.contains(*given));
-            let hint = nearest(key, unknown).map(|near| format!(" (is `{near}` meant to be it?)")).unwrap_or_default();
-            Error::Invalid(format!("the option `{key}` is missing{hint}. Add {key} = '…'"))
-        })
+        self.text(key).ok_or_else(|| Error::Invalid(self.lack(key)))
+    }
+
+    /// What a message may say for `part` of the value of `key`.
+    pub(crate) fn shown<'a>(&'a self, key: &str, part: &'a str) -> &'a str {
+        self.values.get(key).filter(|value| value.written != value.text).map_or(part, |value| &value.written)
+    }
+
+    fn lack(&self, key: &str) -> String {
+        let unknown = self.values.keys().filter(|given| !self.known.contains(*given));
+        let hint = nearest(key, unknown).map(|near| format!(" (is `{near}` meant to be it?)")).unwrap_or_default();
+        format!("the option `{key}` is missing{hint}. Add {key} = '…'")
     }
 
     /// The value of `key` as read by `parse`. `expected` completes the sentence "It must be …".
@@ -125,6 +132,12 @@ impl Options {
         })
     }
 
+    /// Like [`choice`](Self::choice), for an option that must be given.
+    pub fn required_choice<T: Clone>(&mut self, key: &str, choices: &[(&str, T)]) -> Result<T> {
+        let names = Vec::from_iter(choices.iter().map(|(name, _)| format!("'{name}'"))).join(", ");
+        self.choice(key, choices)?.ok_or_else(|| Error::Invalid(format!("{}, with one of {names}", self.lack(key))))
+    }
+
     /// Every option whose key starts with `prefix`, with the prefix taken off.
     pub fn prefixed(&mut self, prefix: &str) -> Vec<(String, String)> {
         let found = self.values.iter().filter_map(|(key, value)| Some((key, key.strip_prefix(prefix)?, value)));
@@ -141,9 +154,14 @@ impl Options {
         self.values.iter().map(|(key, value)| (key.as_str(), value.written.as_str()))
     }
 
+    /// The key of an option that nobody has asked for.
+    pub fn unknown(&self) -> Option<&str> {
+        self.values.keys().find(|key| !self.known.contains(*key)).map(String::as_str)
+    }
+
     /// Refuses any option that nobody asked for, and suggests the nearest known one.
     pub fn finish(&self) -> Result<()> {
-        let Some(unknown) = self.values.keys().find(|key| !self.known.contains(*key)) else { return Ok(()) };
+        let Some(unknown) = self.unknown() else { return Ok(()) };
         let cure = match nearest(unknown, &self.known) {
             Some(near) => format!("Did you mean `{near}`?"),
             None => {
@@ -162,6 +180,9 @@ impl fmt::Debug for Options {
 
 /// The candidate that `name` is most likely a misspelling of.
 pub(crate) fn nearest<'a>(name: &str, candidates: impl IntoIterator<Item = &'a String>) -> Option<&'a String> {
-    let scored = candidates.into_iter().map(|other| (strsim::normalized_damerau_levenshtein(name, other), other));
+    // The distance takes quadratic time and memory, and no word of twice the length is near.
+    let candidates =
+        candidates.into_iter().filter(|other| name.len().max(other.len()) <= 2 * name.len().min(other.len()));
+    let scored = candidates.map(|other| (strsim::normalized_damerau_levenshtein(name, other), other));
     scored.filter(|(score, _)| *score >= 0.5).max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, other)| other)
 }

@@ -84,14 +84,15 @@ impl SinkDefinition {
         let Some(names) = options.text("key") else { return Ok(None) };
         let (fields, mut columns) = (self.schema.fields(), Vec::new());
         for name in names.split(',').map(|name| name.trim().trim_matches('`')) {
+            let shown = options.shown("key", name);
             let column = fields.iter().position(|field| field.name().eq_ignore_ascii_case(name)).ok_or_else(|| {
                 let all = self.names(&Vec::from_iter(0..fields.len()));
                 Error::Invalid(format!(
-                    "the option `key` names `{name}`, which the result lacks. Its columns are {all}"
+                    "the option `key` names `{shown}`, which the result lacks. Its columns are {all}"
                 ))
             })?;
             if columns.contains(&column) {
-                return Err(Error::Invalid(format!("the option `key` names `{name}` twice. Name it once")));
+                return Err(Error::Invalid(format!("the option `key` names `{shown}` twice. Name it once")));
             }
             columns.push(column);
         }
@@ -156,14 +157,16 @@ impl Registry {
 
     /// The connector that the option `connector` names.
     pub fn select(&self, options: &mut Options) -> Result<Arc<dyn Connector>> {
-        let name = options.required("connector")?.to_lowercase();
+        let all = || Vec::from_iter(self.connectors.keys().map(String::as_str)).join(", ");
+        let name = options.required("connector");
+        let name = name.map_err(|error| Error::Invalid(format!("{error}, with one of {}", all())))?.to_lowercase();
         self.connectors.get(&name).cloned().ok_or_else(|| {
             if let Some(cure) = self.left_out.get(&name) {
                 return Error::Invalid(format!("the connector '{name}' was left out of this build. {cure}"));
             }
             let hint = nearest(&name, self.connectors.keys().chain(self.left_out.keys()))
                 .map(|near| format!(" Did you mean '{near}'?"));
-            let all = Vec::from_iter(self.connectors.keys().map(String::as_str)).join(", ");
+            let (all, name) = (all(), options.shown("connector", &name));
             Error::Invalid(format!("unknown connector '{name}'.{} The connectors are {all}", hint.unwrap_or_default()))
         })
     }

@@ -50,8 +50,8 @@ pub enum Reach {
     Driver,
     /// They run its writers. Several attempts at one task may each stage its rows, and the commit names one.
     Writers,
-    /// One of them publishes each commit too. A worker that was given up for lost may go on with an old commit, which
-    /// must not undo a later one.
+    /// One of them also publishes each commit, and tends and closes the sink. A worker that was given up for lost may
+    /// go on with an old commit, which must not undo a later one.
     Publishing,
 }
 
@@ -93,6 +93,12 @@ pub trait Sink: Send + Sync {
     /// How much of its work the workers of a cluster may do.
     fn reach(&self) -> Reach {
         Reach::Driver
+    }
+
+    /// Where its writers stage files. A cluster deletes there what attempts that lost have left, which it knows by names
+    /// that start with `GENERATION-EPOCH-TASK`.
+    fn staging(&self, context: &SinkContext) -> Folder {
+        context.scratch.clone()
     }
 
     /// Readies the sink on a worker, for a run whose driver has opened it. It must not disturb the run's other workers.

@@ -48,6 +48,17 @@ pub trait Source: Send + Sync {
         false
     }
 
+    /// Whether its cursor fetches the records themselves, and can go on from its position on any machine with none
+    /// lost. A cluster then has a worker keep the cursor. One that was given up for lost may go on for a while.
+    fn plans_on_worker(&self) -> bool {
+        false
+    }
+
+    /// Whether it would take files that are written to `folder` for input.
+    fn would_read(&self, _folder: &Folder) -> bool {
+        false
+    }
+
     /// A source for one query alone, if this one needs something of `context`. It changes nothing outside the process.
     fn for_query(&self, _context: &SourceContext) -> Option<Arc<dyn Source>> {
         None
@@ -73,6 +84,12 @@ pub trait Source: Send + Sync {
 
     /// Reads a split. The stream ends without an error only if it reached the split's end.
     async fn read(&self, split: &Split, scan: &Scan) -> Result<BatchStream>;
+
+    /// Fails unless what was read of `ranges` is the input that they name. It is called before their commit, beside
+    /// later epochs, so a check that takes a round trip holds up no row.
+    async fn confirm(&self, _ranges: &[&Range]) -> Result<()> {
+        Ok(())
+    }
 }
 
 /// Which query reads a source, and how.
@@ -160,7 +177,7 @@ pub struct Split {
 }
 
 /// The most that one range may hold.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Budget {
     /// Everything there is, whatever limits the source's options set.
     Unlimited,

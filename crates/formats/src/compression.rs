@@ -16,6 +16,7 @@ const GZIP_WINDOW_BITS: u8 = 15;
 /// How a text file is compressed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
+#[non_exhaustive]
 pub enum Compression {
     /// RFC 1952.
     Gzip,

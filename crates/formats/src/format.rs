@@ -6,6 +6,7 @@ use crate::json::ChangeTime;
 
 /// A way to store rows.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Format {
     /// One JSON object a record.
     Json,
@@ -34,8 +35,7 @@ impl Format {
 
     /// The format that the required option `format` names.
     pub fn from_options(options: &mut Options) -> Result<Self> {
-        options.required("format")?;
-        Ok(options.choice("format", &Self::NAMES)?.unwrap_or(Self::Json))
+        options.required_choice("format", &Self::NAMES)
     }
 
     /// Its name in a job.

@@ -1,10 +1,7 @@
 //! Staged rows as Arrow IPC streams, each small enough to check whole before any of its rows is used.
 
-use std::io::Cursor;
-
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
-use arrow::ipc::reader::StreamReader;
 use arrow::ipc::writer::StreamWriter;
 use async_trait::async_trait;
 use futures::{StreamExt, stream};
@@ -12,7 +9,7 @@ use rillway_storage::Folder;
 use serde::{Deserialize, Serialize};
 
 use crate::versioned::Versioned;
-use crate::{BatchStream, Error, Result, Staged, Writer};
+use crate::{BatchStream, Error, Result, Staged, Writer, ipc};
 
 /// A segment ends with the batch that takes it past this size.
 const SEGMENT_BYTES: usize = 4 << 20;
@@ -62,7 +59,7 @@ impl Segment {
         if crc32fast::hash(&bytes) != self.checksum {
             return Err(lost("damaged"));
         }
-        Ok(stream::iter(StreamReader::try_new(Cursor::new(bytes), None)?.map(|batch| Ok(batch?))).boxed())
+        Ok(stream::iter(ipc::read(bytes).ok_or_else(|| lost("damaged"))?).map(Ok).boxed())
     }
 }
 

@@ -1,6 +1,7 @@
 //! Tests that a [`Source`](crate::Source) or a [`Sink`](crate::Sink) keeps its contract, and the steps to write more.
 
 mod process;
+mod samples;
 mod sink;
 mod sink_crashes;
 mod source;
@@ -11,9 +12,10 @@ use std::collections::BTreeMap;
 use arrow::array::RecordBatch;
 use arrow::util::display::{ArrayFormatter, FormatOptions};
 
+pub use self::samples::{batch, changes, fails_with, publish, texts};
 pub use self::sink::{check_exactly_once, check_sink, commit, context, numbered, stage};
 pub use self::source::{check_source, read};
-pub use self::source_crashes::check_recovery;
+pub use self::source_crashes::{check_lossy_recovery, check_recovery};
 
 /// Each row as its values joined by `|`, with `NULL` for a null.
 ///

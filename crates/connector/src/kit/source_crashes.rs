@@ -34,7 +34,29 @@ pub async fn check_recovery(
     make: impl AsyncFn() -> Arc<dyn Source>,
     append: impl AsyncFn(ops::Range<i64>) -> RecordBatch,
 ) {
-    let mut log = Log::new();
+    crash_at_each_moment(make, append, false).await;
+}
+
+/// [`check_recovery`] for a source whose unread input is lost with its process, as a socket's is.
+///
+/// A row may be lost in a crash only until a range that has it is logged, and none may be given twice.
+///
+/// # Panics
+///
+/// Where the source breaks the contract or fails.
+pub async fn check_lossy_recovery(
+    make: impl AsyncFn() -> Arc<dyn Source>,
+    append: impl AsyncFn(ops::Range<i64>) -> RecordBatch,
+) {
+    crash_at_each_moment(make, append, true).await;
+}
+
+async fn crash_at_each_moment(
+    make: impl AsyncFn() -> Arc<dyn Source>,
+    append: impl AsyncFn(ops::Range<i64>) -> RecordBatch,
+    is_lossy: bool,
+) {
+    let mut log = Log::new(is_lossy);
     log.run(make().await, Until::Opened, None).await;
     for moments in 0..MOST_MOMENTS {
         let added = append(3 * moments as i64..3 * (moments as i64 + 1)).await;
@@ -43,7 +65,11 @@ pub async fn check_recovery(
         log.expected.extend(rows(&[added]));
         let crash = log.run(source, Until::AllRead, Some(moments)).await;
         log.when = format!("after a crash {}", crash.as_deref().unwrap_or("between epochs"));
-        log.run(make().await, if crash.is_some() { Until::AllRead } else { Until::Frozen }, None).await;
+        let until = if crash.is_some() && !is_lossy { Until::AllRead } else { Until::Frozen };
+        log.run(make().await, until, None).await;
+        if let Some(logged) = log.logged.as_ref().filter(|_| crash.is_some()) {
+            log.expected.retain(|row| logged.contains(row) || log.found.contains(row));
+        }
         assert_rows(&log.found, &log.expected, &format!("the committed rows {}", log.when));
         if crash.is_none() {
             return;
@@ -75,11 +101,13 @@ struct Log {
     scan: Scan,
     found: Vec<String>,
     expected: Vec<String>,
+    /// The rows of all logged ranges, if no others are owed after a crash.
+    logged: Option<Vec<String>>,
     when: String,
 }
 
 impl Log {
-    fn new() -> Self {
+    fn new(is_lossy: bool) -> Self {
         Self {
             scratch: Folder::memory(),
             runs: 0,
@@ -91,6 +119,7 @@ impl Log {
             scan: Scan::default(),
             found: Vec::new(),
             expected: Vec::new(),
+            logged: is_lossy.then(Vec::new),
             when: "at the start".to_owned(),
         }
     }
@@ -136,6 +165,9 @@ impl Log {
             process.alive()?;
             if let Some(range) = &range {
                 process.moment("after `next`")?;
+                if let Some(logged) = &mut self.logged {
+                    logged.extend(rows(&read(source, range, 1, &self.scan).await?));
+                }
                 self.planned.push_back(range.clone());
                 process.moment("after logging a range")?;
             }

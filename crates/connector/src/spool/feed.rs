@@ -33,6 +33,11 @@ pub trait Feed: Send + Sync + 'static {
         true
     }
 
+    /// Whether any machine may connect, and is sent again what an earlier connection did not acknowledge.
+    fn redelivers_anywhere(&self) -> bool {
+        false
+    }
+
     /// Reaches the system. The checkpoint may still be another run's, so nothing is acknowledged yet.
     async fn connect(&self) -> Result<Box<dyn Inbox>>;
 

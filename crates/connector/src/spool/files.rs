@@ -8,10 +8,7 @@
 //!
 //! Each is a CRC-32 of the rest, the length of a JSON header, that header, 16 bytes for each id, and any records.
 
-use std::io::Cursor;
-
 use arrow::array::RecordBatch;
-use arrow::ipc::reader::StreamReader;
 use arrow::ipc::writer::StreamWriter;
 use bytes::Bytes;
 use rillway_storage::Folder;
@@ -19,9 +16,11 @@ use serde::{Deserialize, Serialize};
 
 use super::feed::Id;
 use crate::versioned::Versioned;
-use crate::{Error, Result};
+use crate::{Error, Result, ipc};
 
 const OWNER: &str = "owner";
+/// Far more than a segment is ever given.
+const MAX_RECORDS: usize = u32::MAX as usize;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Name {
@@ -65,6 +64,7 @@ impl Versioned for Header {
 
 /// A file that has been checked.
 pub(super) struct Stored {
+    place: String,
     run: String,
     pub(super) ids: Vec<Id>,
     body: Bytes,
@@ -73,8 +73,9 @@ pub(super) struct Stored {
 
 impl Stored {
     pub(super) fn records(&self) -> Result<RecordBatch> {
-        let first = StreamReader::try_new(Cursor::new(&self.body), None)?.next();
-        Ok(first.ok_or_else(|| Error::Failed("a file of spooled messages holds none".into()))??)
+        let records =
+            ipc::read_one(self.body.clone()).filter(|records| (1..=MAX_RECORDS).contains(&records.num_rows()));
+        records.ok_or_else(|| lost(&self.place, "damaged"))
     }
 }
 
@@ -116,7 +117,8 @@ impl Files {
         let parts = rest.split_at_checked(header.ids.saturating_mul(size_of::<Id>()));
         let (ids, body) = parts.filter(|_| header.name == name).ok_or_else(damaged)?;
         let ids = ids.as_chunks().0.iter().copied().map(Id::from_le_bytes).collect();
-        Ok(Stored { run: header.run, ids, body: bytes.slice_ref(body), bytes: bytes.len() as u64 })
+        let place = self.folder.describe(name);
+        Ok(Stored { place, run: header.run, ids, body: bytes.slice_ref(body), bytes: bytes.len() as u64 })
     }
 
     pub(super) fn check_input(&self, stored: &str) -> Result<()> {
@@ -130,16 +132,18 @@ impl Files {
     }
 
     pub(super) fn lost(&self, name: &str, how: &str) -> Error {
-        Error::Failed(format!(
-            "{} keeps track of messages that cannot be received again, and it is {how}. Restore it from a backup, or \
-             use a new checkpoint",
-            self.folder.describe(name)
-        ))
+        lost(&self.folder.describe(name), how)
     }
 
     /// Takes the spool from any earlier run. A run claims and then lists, and a run writes and then
     /// [checks](Self::check_owner). So each segment is either seen by the new run or never acknowledged by the old.
     pub(super) async fn claim(&self, run: &str) -> Result<()> {
+        let earlier = match self.folder.get(OWNER).await {
+            Err(rillway_storage::Error::NotFound(_)) => Bytes::new(),
+            other => other?,
+        };
+        // A spool of a later version is not this run's to take.
+        unwrap(&earlier).map(|(header, _)| Header::from_json(&header)).transpose()?;
         Ok(self.folder.put(OWNER, self.encode(OWNER, run, &[], None)?).await?)
     }
 
@@ -149,6 +153,13 @@ impl Files {
         }
         Err(Error::Failed(format!("another run has taken over {}. Run the job in one place at a time", self.folder)))
     }
+}
+
+fn lost(place: &str, how: &str) -> Error {
+    Error::Failed(format!(
+        "{place} keeps track of messages that cannot be received again, and it is {how}. Restore it from a backup, or \
+         use a new checkpoint"
+    ))
 }
 
 /// The header and what follows it, if the checksum holds.

@@ -207,6 +207,10 @@ impl Source for Spool {
         true
     }
 
+    fn plans_on_worker(&self) -> bool {
+        self.feed.redelivers_anywhere()
+    }
+
     fn for_query(&self, context: &SourceContext) -> Option<Arc<dyn Source>> {
         if self.query.is_some() {
             return None;

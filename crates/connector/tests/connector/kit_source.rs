@@ -247,3 +247,26 @@ async fn a_source_that_a_crash_trips_up_is_caught() {
         assert_caught(check_recovery(fault, saves), message).await;
     }
 }
+
+/// Each new process finds gone what the last one was sent. Only a source that `saves` has kept any of that.
+async fn check_lossy_recovery(fault: Fault, saves: bool) {
+    let (reader, sent) = (Reader { fault, queue: Arc::default(), saves, context: None, next: 0 }, Mutex::new(0));
+    let append = async |ids: std::ops::Range<i64>| {
+        reader.queue.lock().end = ids.end;
+        numbered(ids)
+    };
+    let make = async || {
+        let mut queue = reader.queue.lock();
+        let lost = std::mem::replace(&mut *sent.lock(), queue.end);
+        queue.freed.extend(0..lost);
+        Arc::new(reader.clone()) as _
+    };
+    kit::check_lossy_recovery(make, append).await;
+}
+
+#[tokio::test]
+async fn a_lossy_source_may_lose_only_what_is_not_logged() {
+    check_lossy_recovery(Fault::None, true).await;
+    assert_caught(check_lossy_recovery(Fault::None, false), &["after logging a range", "lost"]).await;
+    assert_caught(check_lossy_recovery(Fault::ResumeStandsStill, true), &["repeated"]).await;
+}

@@ -6,4 +6,5 @@ mod kit_source;
 mod options;
 mod registry;
 mod report;
+mod sequence;
 mod spool;

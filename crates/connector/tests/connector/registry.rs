@@ -35,3 +35,11 @@ async fn a_connector_refuses_a_role_that_it_lacks() {
     let error = Named("rate").sink(&definition, &mut Options::default()).await.err().unwrap();
     assert!(error.to_string().contains("'rate' cannot be written"));
 }
+
+#[test]
+fn an_unknown_connector_is_named_as_it_was_written() {
+    let options = Options::new([("connector", "${KIND}")]).unwrap();
+    let selected = Registry::default().select(&mut options.expand(|_| Some("hush".to_owned())).unwrap());
+    let message = selected.err().unwrap().to_string();
+    assert!(message.contains("'${KIND}'") && !message.contains("hush"), "{message}");
+}

@@ -11,7 +11,7 @@ use super::schema::Types;
 use crate::read::Problem;
 use crate::values::{Column, Values, sql_name};
 
-/// What an item of an array or a map counts for towards the size of its record.
+/// What an item of an array or a map, and each field of its struct, counts for towards the size of its record.
 const ITEM_BYTES: usize = 8;
 /// The same for an item that takes no bytes, of which a tiny datum can claim any number.
 const VOID_ITEM_BYTES: usize = 1024;
@@ -156,12 +156,14 @@ impl Reader<'_> {
             }
             (Step::Array { item, is_void }, Values::List { offsets, items }) => {
                 while let count @ 1.. = self.items(if *is_void { VOID_ITEM_BYTES } else { ITEM_BYTES })? {
+                    self.spend(count.saturating_mul(ITEM_BYTES * items.fields()))?;
                     (0..count).try_for_each(|_| self.value(item, items))?;
                 }
                 offsets.push(items.len() as i32);
             }
             (Step::Map(item), Values::Map { offsets, keys, items }) => {
                 while let count @ 1.. = self.items(ITEM_BYTES)? {
+                    self.spend(count.saturating_mul(ITEM_BYTES * items.fields()))?;
                     (0..count).try_for_each(|_| self.bytes(None, keys).and_then(|()| self.value(item, items)))?;
                 }
                 offsets.push(items.len() as i32);

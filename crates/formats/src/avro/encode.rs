@@ -4,7 +4,6 @@ use std::fmt;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{Schema, SchemaRef};
 use arrow_avro::schema::SCHEMA_METADATA_KEY;
 use arrow_avro::writer::format::AvroBinaryFormat;
@@ -17,6 +16,7 @@ use super::codec::Codec;
 use super::columns::describe;
 use super::file::MAGIC;
 use super::input::write_length;
+use crate::values::strict_cast;
 
 /// A block ends once it has this much before compression.
 const BLOCK_BYTES: usize = 256 << 10;
@@ -44,9 +44,8 @@ impl AvroSettings {
     }
 
     pub(crate) fn datums(&self, batch: &RecordBatch) -> Result<EncodedRows> {
-        let exact = CastOptions { safe: false, ..CastOptions::default() };
         let columns = batch.columns().iter().zip(self.stored.fields());
-        let columns = columns.map(|(array, field)| cast_with_options(array, field.data_type(), &exact));
+        let columns = columns.map(|(array, field)| strict_cast(array, field.data_type()));
         let batch = RecordBatch::try_new(Arc::clone(&self.stored), columns.collect::<Result<_, _>>()?)?;
         let idle = self.idle.lock().pop();
         let build = || WriterBuilder::new(Schema::clone(&self.stored)).build_encoder::<AvroBinaryFormat>();

@@ -66,6 +66,11 @@ pub(super) fn split(record: &[u8], dialect: Dialect, spans: &mut Vec<Span>) -> R
     Ok(())
 }
 
+/// Where a quote opens that `record` does not close, if one does.
+pub(crate) fn open_quote(record: &[u8], dialect: Dialect) -> Option<usize> {
+    split(record, dialect, &mut Vec::new()).err().filter(|problem| problem.is_open_quote).map(|problem| problem.at)
+}
+
 fn split_quoted(record: &[u8], dialect: Dialect, spans: &mut Vec<Span>) -> Result<(), Box<Problem>> {
     let Dialect { separator, quote, .. } = dialect;
     let skip_spaces =

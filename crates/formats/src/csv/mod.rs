@@ -8,6 +8,7 @@ mod record;
 mod sniff;
 
 pub(crate) use encode::CsvWriter;
+pub(crate) use fields::open_quote;
 pub(crate) use layout::Layout;
 pub(crate) use options::{CsvOptions, Dialect};
 pub(crate) use record::CsvRecords;

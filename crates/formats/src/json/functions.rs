@@ -50,7 +50,8 @@ pub fn parse_column(texts: &StringArray, ty: &DataType, rules: &Rules) -> Result
     let mut column = Column::new(&Arc::new(Field::new("", ty.clone(), true)))
         .map_err(|part| Error::Invalid(format!("JSON cannot be read as {}. Use STRING", sql_name(&part))))?;
     let (spelling, report, mut malformed) = (rules.spelling(), Report::default(), Vec::new());
-    let mut context = Context { spelling, is_permissive: true, had_misfit: false, report, scratch: Vec::new() };
+    let mut context =
+        Context { spelling, is_permissive: true, had_misfit: false, report, scratch: Vec::new(), item_fields: 0 };
     for (row, text) in texts.iter().enumerate() {
         let text = text.unwrap_or_default().as_bytes();
         let at = skip_space(text, 0);

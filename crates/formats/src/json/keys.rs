@@ -2,6 +2,8 @@
 
 use std::collections::HashMap;
 
+use super::literal::{Literal, window};
+
 /// How many spellings of keys are remembered from one object to the next, and how many bytes of text.
 const MAX_REMEMBERED: usize = 4096;
 const MAX_REMEMBERED_BYTES: usize = 4 << 20;
@@ -35,9 +37,7 @@ pub(super) struct Key {
 #[derive(Default)]
 struct Guess {
     text: Vec<u8>,
-    /// The first 16 bytes of `text`, and which of their bits count.
-    word: u128,
-    mask: u128,
+    start: Literal,
     key: usize,
 }
 
@@ -57,8 +57,8 @@ impl Keys {
     #[inline(always)]
     pub(super) fn guess(&self, previous: usize, text: &[u8], at: usize) -> Option<(usize, usize)> {
         let guess = &self.all[previous].guess;
-        let is_right = match text.get(at..at + 16).and_then(<[u8]>::first_chunk) {
-            Some(block) if guess.text.len() <= 16 => u128::from_le_bytes(*block) & guess.mask == guess.word,
+        let is_right = match window(text, at) {
+            Some(block) if guess.text.len() <= Literal::MAX_BYTES => guess.start.starts(block),
             _ => text[at..].starts_with(&guess.text),
         };
         (is_right && guess.key != START).then_some((guess.key, at + guess.text.len()))
@@ -67,9 +67,7 @@ impl Keys {
     /// Notes that `text`, which holds `key`, followed the value of `previous`.
     pub(super) fn learn(&mut self, previous: usize, text: &[u8], key: usize) {
         let guess = &mut self.all[previous].guess;
-        let (mut block, len) = ([0; 16], text.len().min(16));
-        block[..len].copy_from_slice(&text[..len]);
-        (guess.word, guess.mask, guess.key) = (u128::from_le_bytes(block), u128::MAX >> (128 - 8 * len), key);
+        (guess.start, guess.key) = (Literal::new(text), key);
         self.bytes += text.len().saturating_sub(guess.text.capacity());
         text.clone_into(&mut guess.text);
     }

@@ -143,7 +143,7 @@ impl Object {
         Ok((key, end))
     }
 
-    fn target(&self, name: &str, must_be_exact: bool) -> Target {
+    pub(super) fn target(&self, name: &str, must_be_exact: bool) -> Target {
         match find_name(&self.declared, name) {
             Some((field, is_exact)) if Some(field) != self.rest_field && (is_exact || !must_be_exact) => {
                 let index = self.wanted.iter().position(|&wanted| wanted == field);

@@ -5,6 +5,7 @@ use rillway_connector::Report;
 
 use super::fault::{Fault, Kind};
 use super::object::Object;
+use super::runs::{Bounds, Run, Runs};
 use super::token::{self, MAX_DEPTH, peek, skip_space};
 use super::value::{self, Context};
 use crate::read::{BOM, Problem};
@@ -13,6 +14,7 @@ use crate::values::{Column, Spelling, Values, show};
 /// Decodes the records of one JSON input.
 pub(crate) struct JsonRecords {
     object: Object,
+    runs: Runs,
     context: Context,
     declared: Fields,
     /// The wanted column that keeps unknown keys.
@@ -35,9 +37,11 @@ impl JsonRecords {
             had_misfit: false,
             report: report.clone(),
             scratch: Vec::new(),
+            item_fields: 0,
         };
         Self {
             object: Object::new(declared, wanted).with_rest(rest_field),
+            runs: Runs::default(),
             context,
             declared: declared.clone(),
             rest: wanted.iter().position(|&field| Some(field) == rest_field),
@@ -49,6 +53,12 @@ impl JsonRecords {
     pub(crate) fn decode(&mut self, text: &[u8], columns: &mut [Column], row: usize) -> Result<(), Box<Problem>> {
         let start = if peek(text, 0) == b'{' { 0 } else { self.find_start(text)? };
         Self::check_end(text, self.decode_object(text, start, columns, row)?)
+    }
+
+    /// Decodes some like lines at the start of `text`, perhaps none, much faster than one at a time.
+    #[inline]
+    pub(crate) fn decode_run(&mut self, text: &[u8], bounds: Bounds, columns: &mut [Column], row: usize) -> Run {
+        self.runs.decode(text, bounds, &self.object, (columns, row), &mut self.context)
     }
 
     #[inline]
@@ -83,6 +93,12 @@ impl JsonRecords {
             Some(index) => self.keep_rest(&mut columns[index]).map(|()| end).map_err(|fault| describe(*fault, text)),
             None => Ok(end),
         }
+    }
+
+    /// About how much memory the items of the last record took besides its text.
+    #[inline]
+    pub(crate) fn take_item_bytes(&mut self) -> usize {
+        8 * std::mem::take(&mut self.context.item_fields)
     }
 
     pub(crate) fn report_unknown_keys(&mut self, columns: &mut [Column]) {

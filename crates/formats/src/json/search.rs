@@ -1,9 +1,55 @@
-//! Finds where the plain text of a JSON string ends, many bytes at a time.
+//! Finds where lines end, and where the plain text of a JSON string does, many bytes at a time.
+
+use super::literal::window;
+
+/// Sets `ends` to the offsets after the first `most` newlines of `text`, which is shorter than 4 GB.
+pub(super) fn line_ends(text: &[u8], most: usize, ends: &mut Vec<u32>) {
+    #[cfg(target_arch = "x86_64")]
+    if is_x86_feature_detected!("avx2") {
+        // SAFETY: the processor has just said that it has AVX2.
+        return unsafe { line_ends_avx2(text, most, ends) };
+    }
+    ends.clear();
+    ends.extend(memchr::memchr_iter(b'\n', text).take(most).map(|at| at as u32 + 1));
+}
+
+/// A search for each line by itself would end in a branch that cannot be predicted.
+#[cfg(target_arch = "x86_64")]
+#[target_feature(enable = "avx2")]
+fn line_ends_avx2(text: &[u8], most: usize, ends: &mut Vec<u32>) {
+    use std::arch::x86_64::{_mm256_cmpeq_epi8, _mm256_loadu_si256, _mm256_movemask_epi8, _mm256_set1_epi8};
+    let (blocks, rest) = text.as_chunks::<64>();
+    let (mut count, mut start) = (0, 1_u32);
+    ends.resize(most + 64, 0);
+    for block in blocks {
+        // SAFETY: the two unaligned loads read exactly the 64 bytes of `block`.
+        let halves =
+            unsafe { [_mm256_loadu_si256(block.as_ptr().cast()), _mm256_loadu_si256(block[32..].as_ptr().cast())] };
+        let bits =
+            |half| u64::from(_mm256_movemask_epi8(_mm256_cmpeq_epi8(half, _mm256_set1_epi8(b'\n' as i8))) as u32);
+        let mut newlines = bits(halves[0]) | bits(halves[1]) << 32;
+        loop {
+            // Without a newline this writes a place that is not counted.
+            ends[count] = start + newlines.trailing_zeros();
+            count += usize::from(newlines != 0);
+            newlines &= newlines.wrapping_sub(1);
+            if newlines == 0 {
+                break;
+            }
+        }
+        if count >= most {
+            return ends.truncate(most);
+        }
+        start += 64;
+    }
+    ends.truncate(count);
+    ends.extend(memchr::memchr_iter(b'\n', rest).take(most - count).map(|at| start + at as u32));
+}
 
 /// The index of the first quote, backslash or control character from `at` on, or the length of `text`.
 #[inline(always)]
 pub(super) fn special(text: &[u8], mut at: usize) -> usize {
-    while let Some(block) = text.get(at..at + 16).and_then(<[u8]>::first_chunk) {
+    while let Some(block) = window(text, at) {
         match specials(block) {
             0 => at += 16,
             mask => return at + mask.trailing_zeros() as usize,

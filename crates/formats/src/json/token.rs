@@ -1,6 +1,7 @@
 //! JSON's grammar. Each function takes the offset where its token starts and gives the offset after it.
 
 use super::fault::{Fault, Kind, Parsed};
+use super::literal::window;
 use super::search::special;
 
 /// How deep the arrays and objects within one undeclared or `STRING` value may nest.
@@ -118,17 +119,28 @@ pub(super) fn short_integer(text: &[u8], at: usize) -> Option<(i64, usize)> {
 /// The value of the digits that lead the next eight bytes, and how many they are.
 #[inline(always)]
 fn eight_digits(text: &[u8], at: usize) -> (u64, usize) {
-    let word = match text.get(at..at + 8).and_then(<[u8]>::first_chunk) {
+    let word = match window(text, at) {
         Some(bytes) => u64::from_le_bytes(*bytes),
         None => text.iter().skip(at).rfold(0, |word, &byte| word << 8 | u64::from(byte)),
     };
+    let (digits, count) = leading_digits(word);
+    (digits_value(digits.unbounded_shl(64 - 8 * count as u32)), count)
+}
+
+/// Eight bytes with each digit turned into its value, and how many digits lead them.
+#[inline(always)]
+pub(super) fn leading_digits(word: u64) -> (u64, usize) {
     let digits = word ^ 0x3030_3030_3030_3030;
-    let count = ((digits | digits.wrapping_add(0x0606_0606_0606_0606)) & 0xf0f0_f0f0_f0f0_f0f0).trailing_zeros() / 8;
-    // With the digits moved to the top, neighbours merge into pairs, then fours, then the whole.
-    let digits = digits.unbounded_shl(64 - 8 * count);
+    let others = (digits | digits.wrapping_add(0x0606_0606_0606_0606)) & 0xf0f0_f0f0_f0f0_f0f0;
+    (digits, others.trailing_zeros() as usize / 8)
+}
+
+/// The number whose eight digits these are, from the lowest byte up. Neighbours merge into pairs, fours and the whole.
+#[inline(always)]
+pub(super) fn digits_value(digits: u64) -> u64 {
     let pairs = (digits.wrapping_mul(10) + (digits >> 8)) & 0x00ff_00ff_00ff_00ff;
     let fours = (pairs.wrapping_mul(100) + (pairs >> 16)) & 0x0000_ffff_0000_ffff;
-    ((fours.wrapping_mul(10_000) + (fours >> 32)) & 0xffff_ffff, count as usize)
+    (fours.wrapping_mul(10_000) + (fours >> 32)) & 0xffff_ffff
 }
 
 /// Checks a number. `NaN` and `Infinity` count, as Python and Spark write them.

@@ -10,6 +10,10 @@ use super::token::{self, peek};
 use crate::values::number::{self, Excess};
 use crate::values::{Column, Spelling, Values, explain, show, sql_name};
 
+/// How many fields the structs in a record's arrays and maps may have, unless it is long enough to spell more. Those
+/// that it leaves out take memory too.
+const MAX_ITEM_FIELDS: usize = 1 << 24;
+
 /// What holds for all values of an input.
 pub(super) struct Context {
     pub(super) spelling: Spelling,
@@ -19,6 +23,26 @@ pub(super) struct Context {
     pub(super) had_misfit: bool,
     pub(super) report: Report,
     pub(super) scratch: Vec<u8>,
+    /// The fields of the structs in this record's arrays and maps.
+    pub(super) item_fields: usize,
+}
+
+impl Context {
+    /// Counts one more item of `items`, whose number of fields is worked out once and kept in `fields`.
+    #[inline]
+    fn count_item(&mut self, text: &[u8], at: usize, items: &Column, fields: &mut Option<usize>) -> Parsed<()> {
+        if self.is_permissive || !matches!(items.values, Values::Struct { .. }) {
+            return Ok(());
+        }
+        self.item_fields += *fields.get_or_insert_with(|| items.fields());
+        if self.item_fields > MAX_ITEM_FIELDS.max(text.len() / 4) {
+            let reason = format!(
+                "the record's items have more than {MAX_ITEM_FIELDS} fields, counting those left out. Declare fewer"
+            );
+            return Err(Fault::new(at, Kind::Value(reason)));
+        }
+        Ok(())
+    }
 }
 
 /// Appends the value that starts at `at`. The commonest kinds are inlined into the loop over an object's keys.
@@ -66,7 +90,11 @@ fn decode_any(text: &[u8], at: usize, column: &mut Column, context: &mut Context
             token::literal(text, at, if first == b't' { b"true" } else { b"false" })
         }
         (Values::List { offsets, items }, b'[') => {
-            let end = token::each(text, at, b']', |at| decode_item(text, at, items, context))?;
+            let mut fields = None;
+            let end = token::each(text, at, b']', |at| {
+                context.count_item(text, at, items, &mut fields)?;
+                decode_item(text, at, items, context)
+            })?;
             offsets.push(items.len() as i32);
             Ok(end)
         }
@@ -151,8 +179,9 @@ fn bare_number(text: &[u8], at: usize, column: &mut Column, context: &Context) -
 }
 
 fn map(text: &[u8], at: usize, keys: &mut Column, items: &mut Column, context: &mut Context) -> Parsed<usize> {
-    let first = keys.len();
+    let (first, mut fields) = (keys.len(), None);
     let mut entry = |at, keys: &mut Column, items: &mut Column| {
+        context.count_item(text, at, items, &mut fields)?;
         let close = token::skip_key(text, at)?;
         let (key, _) = token::string(text, at, &mut context.scratch)?;
         if keys.push_text(key, &context.spelling).is_none() {

@@ -1,11 +1,11 @@
 //! A source's metadata in the types that a job declares.
 
 use arrow::array::{Array, ArrayRef, UInt32Array};
-use arrow::compute::{CastOptions, cast_with_options, take};
+use arrow::compute::take;
 use arrow::datatypes::{DataType, Field};
 use rillway_connector::{Error, Result};
 
-use crate::values::sql_name;
+use crate::values::{sql_name, strict_cast};
 
 /// The offered spelling of the `key` that `field` asks for.
 pub(super) fn offered_key(field: &Field, key: &str, offered: &[(&str, DataType)]) -> Result<String> {
@@ -43,8 +43,7 @@ fn fits(from: &DataType, to: &DataType) -> bool {
 
 /// `values` in the type of `field`, and the rows that it cannot hold, each with the reason.
 pub(super) fn convert(values: &ArrayRef, field: &Field) -> Result<(ArrayRef, Vec<(usize, String)>)> {
-    let exact = CastOptions { safe: false, ..CastOptions::default() };
-    let cast = |values: &ArrayRef| cast_with_options(values, field.data_type(), &exact);
+    let cast = |values: &ArrayRef| strict_cast(values, field.data_type());
     let mut misfits = Vec::new();
     let converted = cast(values).or_else(|_| {
         let (declared, offered) = (sql_name(field.data_type()), sql_name(values.data_type()));

@@ -29,6 +29,7 @@ pub trait Messages {
 
 /// What a message holds.
 #[derive(Debug, Clone)]
+#[non_exhaustive]
 pub enum Payload<'a> {
     /// One record. For Avro, a bare datum of the option `avro_schema`.
     Bytes(&'a [u8]),

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{DataType, IntervalUnit, Schema, SchemaRef, TimeUnit};
 use parquet::arrow::ArrowWriter;
 use parquet::basic::Compression;
@@ -12,6 +11,7 @@ use parquet::file::properties::WriterProperties;
 use rillway_connector::{Error, Options, Result};
 
 use super::types::map_leaves;
+use crate::values::{sql_name, strict_cast};
 
 /// A row group ends at about a million rows, or earlier once it takes this much memory.
 const ROW_GROUP_BYTES: usize = 64 << 20;
@@ -43,7 +43,7 @@ impl ParquetSettings {
             if !is_held {
                 return Err(Error::Invalid(format!(
                     "the format 'parquet' cannot hold the column `{name}` of type {}. Select CAST({name} AS STRING)",
-                    crate::values::sql_name(field.data_type())
+                    sql_name(field.data_type())
                 )));
             }
             if schema.fields().iter().filter(|other| other.name() == name).count() > 1 {
@@ -81,14 +81,11 @@ pub(crate) struct ParquetEncoder {
 
 impl ParquetEncoder {
     pub(crate) fn write(&mut self, batch: &RecordBatch, out: &mut Vec<u8>) -> Result<()> {
-        let exact = CastOptions { safe: false, ..CastOptions::default() };
-        let columns = batch.columns().iter().zip(self.schema.fields()).map(|(array, field)| {
-            if array.data_type() == field.data_type() {
-                Ok(array.clone())
-            } else {
-                cast_with_options(array, field.data_type(), &exact)
-            }
-        });
+        let columns = batch
+            .columns()
+            .iter()
+            .zip(self.schema.fields())
+            .map(|(array, field)| strict_cast(array, field.data_type()));
         let batch = RecordBatch::try_new(self.schema.clone(), columns.collect::<Result<_, _>>()?)?;
         self.writer.write(&batch).map_err(failed)?;
         if self.writer.memory_size() >= ROW_GROUP_BYTES {

@@ -33,6 +33,7 @@ pub struct ParquetFile {
 
 /// The size of a row group.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct RowGroup {
     /// Its rows.
     pub rows: u64,
@@ -154,5 +155,8 @@ pub(super) fn guard<T>(step: impl FnOnce() -> Result<T, ParquetError>) -> Result
 }
 
 pub(super) fn damaged(place: &str, error: &ParquetError) -> BadRecord {
-    bad_file(place, format!("the Parquet file is damaged ({error}). Replace it"))
+    match error {
+        ParquetError::External(cause) if cause.is::<super::size::TooLarge>() => bad_file(place, cause.to_string()),
+        _ => bad_file(place, format!("the Parquet file is damaged ({error}). Replace it")),
+    }
 }

@@ -4,6 +4,7 @@ mod chunks;
 mod encode;
 mod file;
 mod scan;
+mod size;
 mod types;
 mod widen;
 

@@ -19,8 +19,8 @@ use rillway_connector::{BadRecord, Report, Result, Scan};
 use super::ParquetFile;
 use super::chunks::Chunks;
 use super::file::{damaged, guard};
+use super::size::batch_rows;
 use super::widen::{Mismatch, Widening, match_fields};
-use crate::BATCH_ROWS;
 use crate::format::bad_file;
 
 /// Some columns of one Parquet file. Cheap to clone.
@@ -125,7 +125,7 @@ impl Plan {
         let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(chunks, metadata)
             .with_projection(ProjectionMask::roots(descriptor, self.roots.iter().copied()))
             .with_row_groups(vec![index])
-            .with_batch_size(BATCH_ROWS);
+            .with_batch_size(batch_rows(group, &self.leaves)?);
         if *rows == (0..group.num_rows() as u64) {
             return builder.build();
         }

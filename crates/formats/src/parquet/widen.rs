@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, ListArray, MapArray, StructArray, new_null_array};
-use arrow::compute::{CastOptions, cast, cast_with_options};
+use arrow::compute::cast;
 use arrow::datatypes::{DataType, Field, FieldRef, Fields, Int64Type, TimeUnit, TimestampMicrosecondType};
 use arrow::error::ArrowError;
 use rillway_time::{MICROS_PER_DAY, Zone};
 
 use super::types::canonical;
-use crate::values::{find_name, sql_name};
+use crate::values::{find_name, sql_name, strict_cast};
 
 /// The zone that marks INT96 values: instants, which some writers use for wall clock readings too.
 pub(super) const INT96_ZONE: &str = "+00:00";
@@ -119,7 +119,7 @@ impl Widening {
     pub(super) fn apply(&self, array: &ArrayRef) -> Result<ArrayRef, ArrowError> {
         Ok(match self {
             Self::Same => array.clone(),
-            Self::Cast(to) => cast_with_options(array, to, &CastOptions { safe: false, ..CastOptions::default() })?,
+            Self::Cast(to) => strict_cast(array, to)?,
             Self::Timestamp { factor, divisor, zone, to } => {
                 let counts = cast(array, &DataType::Int64)?;
                 let counts = counts.as_primitive::<Int64Type>();

@@ -10,6 +10,7 @@ use super::framer::Piece;
 use super::rows::Rows;
 use super::{Framer, Framing, Preamble, Problem, ReadFormat};
 use crate::Format;
+use crate::csv::open_quote;
 
 /// How much is checked for UTF-8 and then decoded while it is still in the cache.
 const SLICE_BYTES: usize = 128 << 10;
@@ -192,7 +193,17 @@ impl Decoder {
         // Only the records that reach past the valid part are checked one by one.
         let doubtful = simdutf8::compat::from_utf8(text).map_or_else(|error| text.len() - error.valid_up_to(), |_| 0);
         let limit = self.format.0.max_record_bytes;
-        while let Some(piece) = self.framer.next(text) {
+        let has_lines = matches!(self.framer.framing(), Framing::Lines { newline: b'\n', .. });
+        loop {
+            if has_lines {
+                let run = self.rows.decode_run(&text[..text.len().saturating_sub(doubtful)], limit);
+                if run.lines > 0 {
+                    (self.lines, text) = (self.lines + run.lines as u64, &text[run.bytes..]);
+                    self.rows.flush_if_full()?;
+                    continue;
+                }
+            }
+            let Some(piece) = self.framer.next(text) else { break };
             let (record, rest) = text.split_at(piece.len);
             self.decode(record, piece, rest.len() >= doubtful && record.len() <= limit)?;
             text = rest;
@@ -235,21 +246,31 @@ impl Decoder {
         if self.report.on_error() == OnError::Fail || !matches!(framing, Framing::Csv { .. }) {
             return self.reject(problem, record);
         }
-        if record.len() > self.format.0.max_record_bytes && piece.lines > 1 {
+        let taken_in = piece.lines.max(1 + memchr::memchr_iter(b'\r', record).count() as u64);
+        if record.len() > self.format.0.max_record_bytes && taken_in > 1 {
             // Only its start was kept, so its lines can be neither read nor counted as records.
-            let reason = format!("{}. It takes in {} lines, so it is not skipped", problem.reason, piece.lines);
+            let reason = format!("{}. It takes in {taken_in} lines, so it is not skipped", problem.reason);
             return Err(crate::format::bad_file(&self.name, reason).into());
         }
         let newline = if record.contains(&b'\n') { b'\n' } else { b'\r' };
-        let first_end = record.get(problem.at..).and_then(|rest| memchr::memchr(newline, rest));
-        let Some(first_end) = first_end.filter(|_| problem.is_open_quote) else { return self.reject(problem, record) };
-        let (first, rest) = record.split_at(problem.at + first_end + 1);
+        let open = match framing {
+            _ if problem.is_open_quote => Some(problem.at),
+            // A byte that is not UTF-8 is found before any quote is.
+            Framing::Csv { dialect, .. } if record.len() <= self.format.0.max_record_bytes => {
+                open_quote(record, dialect)
+            }
+            _ => None,
+        };
+        let first_end = open.and_then(|at| Some(at + memchr::memchr(newline, record.get(at..)?)?));
+        let Some(first_end) = first_end else { return self.reject(problem, record) };
+        let (first, rest) = record.split_at(first_end + 1);
         let lines = self.lines;
         for line in [first].into_iter().chain(rest.split_inclusive(|&byte| byte == newline)) {
             let mut framer = Framer::new(framing);
             let is_record = framer.next(line).map_or(framer.has_partial_record(), |piece| piece.is_record);
-            if is_record && let Err(problem) = self.rows.decode(trim_ending(line)) {
-                self.reject(*problem, trim_ending(line))?;
+            let text = trim_ending(line);
+            if is_record && let Err(problem) = self.check(text).and_then(|()| self.rows.decode(text)) {
+                self.reject(*problem, text)?;
             }
             self.lines += memchr::memchr_iter(newline, line).count() as u64;
             self.rows.flush_if_full()?;

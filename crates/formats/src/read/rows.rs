@@ -11,7 +11,7 @@ use super::format::Settings;
 use super::{Framing, Preamble};
 use crate::avro::{AvroRecords, AvroSchema};
 use crate::csv::{CsvRecords, Layout};
-use crate::json::{Changes, JsonRecords};
+use crate::json::{Bounds, Changes, JsonRecords, Run};
 use crate::values::{Column, Values};
 use crate::{BATCH_ROWS, Format};
 
@@ -131,8 +131,16 @@ impl Rows {
     #[inline]
     pub(super) fn decode(&mut self, record: &[u8]) -> Result<usize, Box<Problem>> {
         let decoded = match &mut self.records {
-            Records::Json(json) => json.decode(record, &mut self.columns, self.len).map(|()| 1),
-            Records::Changes(changes) => changes.decode(record, &mut self.columns, self.len),
+            Records::Json(json) => {
+                let decoded = json.decode(record, &mut self.columns, self.len);
+                self.bytes += json.take_item_bytes();
+                decoded.map(|()| 1)
+            }
+            Records::Changes(changes) => {
+                let decoded = changes.decode(record, &mut self.columns, self.len);
+                self.bytes += changes.rows.take_item_bytes();
+                decoded
+            }
             Records::Csv(csv) => csv.decode(record, &mut self.columns).map(usize::from),
             Records::Avro(_) => Err(Problem::at(0, "the Avro datum comes without a schema. Check what wrote it")),
             Records::Text => {
@@ -147,6 +155,17 @@ impl Rows {
             _ => self.columns.iter_mut().for_each(|column| column.truncate(self.len)),
         }
         decoded
+    }
+
+    /// Decodes some lines of up to `line_bytes` at the start of `text`, which is valid UTF-8, if the format can do that
+    /// faster than one at a time. Each makes one row.
+    #[inline]
+    pub(super) fn decode_run(&mut self, text: &[u8], line_bytes: usize) -> Run {
+        let Records::Json(json) = &mut self.records else { return Run::default() };
+        let bounds = Bounds { lines: BATCH_ROWS.saturating_sub(self.len), line_bytes };
+        let run = json.decode_run(text, bounds, &mut self.columns, self.len);
+        (self.len, self.bytes) = (self.len + run.lines, self.bytes + run.bytes);
+        run
     }
 
     /// Refuses an Avro schema that cannot fill the columns.
@@ -206,8 +225,8 @@ impl Rows {
             let arrays = self.places.iter().map(|&place| self.columns[place].finish()).collect::<Result<_, _>>()?;
             let options = RecordBatchOptions::new().with_row_count(Some(self.len));
             self.batches.push_back(RecordBatch::try_new_with_options(self.schema.clone(), arrays, &options)?);
-            (self.len, self.bytes) = (0, 0);
         }
+        (self.len, self.bytes) = (0, 0);
         Ok(())
     }
 }

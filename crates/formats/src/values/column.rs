@@ -132,6 +132,12 @@ impl Column {
         }
     }
 
+    /// How many fields of structs one value has. Each takes memory, even if the input leaves it out.
+    pub(crate) fn fields(&self) -> usize {
+        let Values::Struct { columns, .. } = &self.values else { return 0 };
+        columns.iter().map(|column| 1 + column.fields()).sum()
+    }
+
     /// Takes back every row from `len` on, and any part of a row that was begun.
     pub(crate) fn truncate(&mut self, len: usize) {
         while self.nulls.pop_if(|row| *row >= len).is_some() {}

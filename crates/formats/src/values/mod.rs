@@ -9,4 +9,4 @@ mod types;
 pub(crate) use advice::{explain, show};
 pub(crate) use column::{Column, Values};
 pub(crate) use spelling::{Spelling, TimeSpelling, parse_zone};
-pub(crate) use types::{find_name, sql_name};
+pub(crate) use types::{find_name, sql_name, strict_cast};

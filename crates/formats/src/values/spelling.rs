@@ -132,6 +132,12 @@ impl Spelling {
         self.null_value.as_ref().is_some_and(|null| null.len() == text.len() && null.bytes().eq(text.iter().copied()))
     }
 
+    /// Whether a text like `2024-01-31 12:30:45` can mean nothing but what ISO 8601 says.
+    pub(crate) fn reads_iso_first(&self) -> bool {
+        let may_be_null = self.null_value.as_ref().is_some_and(|null| names_a_day(null.as_bytes()));
+        self.time.reads_iso && self.time.timestamp_format.is_none() && !may_be_null
+    }
+
     #[inline]
     pub(crate) fn has_separators(&self) -> bool {
         self.decimal != '.' || self.thousands.is_some()

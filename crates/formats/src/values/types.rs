@@ -1,6 +1,19 @@
-//! Types and names as users know them.
+//! Types and names as users know them, and casts between types.
 
+use std::sync::Arc;
+
+use arrow::array::ArrayRef;
+use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{DataType, Fields};
+use arrow::error::ArrowError;
+
+/// `array` as `ty`. A value that does not fit is an error, where Arrow's plain cast would make it null.
+pub(crate) fn strict_cast(array: &ArrayRef, ty: &DataType) -> Result<ArrayRef, ArrowError> {
+    if array.data_type() == ty {
+        return Ok(Arc::clone(array));
+    }
+    cast_with_options(array, ty, &CastOptions { safe: false, ..CastOptions::default() })
+}
 
 /// What a job calls the type.
 pub(crate) fn sql_name(ty: &DataType) -> String {

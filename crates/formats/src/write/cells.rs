@@ -1,11 +1,9 @@
 //! The text of the values in an array of any scalar type.
 
 use std::cell::RefCell;
-use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, BooleanArray, StringArray, new_null_array};
 use arrow::buffer::ScalarBuffer;
-use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{
     ArrowPrimitiveType, DataType, Date32Type, Decimal128Type, Float32Type, Float64Type, Int64Type,
     IntervalMonthDayNanoType, IntervalUnit, IntervalYearMonthType, TimeUnit, UInt64Type,
@@ -16,7 +14,7 @@ use rillway_connector::{Error, Result};
 use rillway_time::{MICROS_PER_DAY, Pattern, Zone};
 
 use super::digits;
-use crate::values::TimeSpelling;
+use crate::values::{TimeSpelling, strict_cast};
 
 /// How values are spelled.
 #[derive(Debug, Clone)]
@@ -80,12 +78,12 @@ impl<'a> Cells<'a> {
         let patterned = |micros, pattern, zone| Self::Patterned { micros, pattern, zone, scratch: RefCell::default() };
         let strings = |array: ArrayRef| array.as_string::<i32>().clone();
         Ok(match array.data_type() {
-            Dictionary(_, values) => return Self::new(&convert(array, values)?, style),
-            RunEndEncoded(_, values) => return Self::new(&convert(array, values.data_type())?, style),
+            Dictionary(_, values) => return Self::new(&strict_cast(array, values)?, style),
+            RunEndEncoded(_, values) => return Self::new(&strict_cast(array, values.data_type())?, style),
             Null => Self::Text(strings(new_null_array(&Utf8, array.len()))),
-            Utf8 | LargeUtf8 | Utf8View => Self::Text(strings(convert(array, &Utf8)?)),
+            Utf8 | LargeUtf8 | Utf8View => Self::Text(strings(strict_cast(array, &Utf8)?)),
             Binary | LargeBinary | BinaryView | FixedSizeBinary(_) => {
-                Self::Binary(convert(array, &Binary)?.as_binary().clone())
+                Self::Binary(strict_cast(array, &Binary)?.as_binary().clone())
             }
             Boolean => Self::Boolean(array.as_boolean().clone()),
             UInt64 => Self::Unsigned(values::<UInt64Type>(array)?),
@@ -95,7 +93,7 @@ impl<'a> Cells<'a> {
             Decimal128(_, scale) => {
                 Self::Decimal(array.as_primitive::<Decimal128Type>().values().clone(), *scale, style)
             }
-            Decimal32(..) | Decimal64(..) | Decimal256(..) => Self::Digits(strings(convert(array, &Utf8)?)),
+            Decimal32(..) | Decimal64(..) | Decimal256(..) => Self::Digits(strings(strict_cast(array, &Utf8)?)),
             Date32 | Date64 => {
                 let days = values::<Date32Type>(array)?;
                 let micros = || days.iter().map(|&day| i64::from(day).saturating_mul(MICROS_PER_DAY)).collect();
@@ -107,7 +105,7 @@ impl<'a> Cells<'a> {
             Timestamp(unit, zone) => {
                 let micros = match unit {
                     TimeUnit::Nanosecond => values::<Int64Type>(array)?.iter().map(|at| at.div_euclid(1000)).collect(),
-                    _ => values::<Int64Type>(&convert(array, &Timestamp(TimeUnit::Microsecond, zone.clone()))?)?,
+                    _ => values::<Int64Type>(&strict_cast(array, &Timestamp(TimeUnit::Microsecond, zone.clone()))?)?,
                 };
                 match (zone, &style.time.timestamp_format, &style.local_format, style.time.unit) {
                     (Some(_), Some(pattern), ..) => patterned(micros, pattern, &style.time.zone),
@@ -187,15 +185,8 @@ fn not_finite(value: f64, out: &mut Vec<u8>) -> Written {
     Written::Text
 }
 
-fn convert(array: &ArrayRef, ty: &DataType) -> Result<ArrayRef> {
-    if array.data_type() == ty {
-        return Ok(Arc::clone(array));
-    }
-    Ok(cast_with_options(array, ty, &CastOptions { safe: false, ..CastOptions::default() })?)
-}
-
 fn values<T: ArrowPrimitiveType>(array: &ArrayRef) -> Result<ScalarBuffer<T::Native>> {
-    Ok(convert(array, &T::DATA_TYPE)?.as_primitive::<T>().values().clone())
+    Ok(strict_cast(array, &T::DATA_TYPE)?.as_primitive::<T>().values().clone())
 }
 
 fn intervals(array: &ArrayRef) -> Result<StringArray> {

@@ -114,6 +114,24 @@ fn quotes_set_text_apart_from_null() {
 }
 
 #[test]
+fn the_lines_after_an_open_quote_are_read_though_one_is_not_utf8() {
+    let (good, findings) = sales(&[]).read(b"1,a,1\n2,\"b,2\n3,c,3\n4,\xe9,4\n5,e,5\n");
+    assert_eq!(good, ["1|a|1.0", "3|c|3.0", "5|e|5.0"]);
+    assert_eq!(Vec::from_iter(findings.kept.iter().map(|bad| bad.place.as_str())), ["in line 2", "in line 4"]);
+}
+
+#[test]
+fn the_lines_that_an_oversized_open_quote_takes_in_are_not_skipped_as_one() {
+    for ending in ["\n", "\r\n", "\r"] {
+        let text = format!("1,a,1\n2,\"b,2\n{}", "3,c,3\n".repeat(40)).replace('\n', ending);
+        let reader = sales(&[("max_record_bytes", "64"), ("header", "false")]);
+        let scan = Scan { columns: vec![0], report: rillway_connector::Report::new(OnError::Skip), ..Scan::default() };
+        let error = reader.decode(text.as_bytes(), 4096, &scan).unwrap_err();
+        assert_mentions(&error.to_string(), &["lines, so it is not skipped"]);
+    }
+}
+
+#[test]
 fn only_wanted_columns_are_decoded() {
     let batches = sales(&[]).decode(b"1,a,x\n2,b,y\n", 5, &Scan { columns: vec![1], ..Scan::default() }).unwrap();
     assert_eq!(rows(&batches), ["a", "b"]);

@@ -9,6 +9,7 @@ mod fixture;
 mod functions;
 mod json;
 mod json_oracle;
+mod json_runs;
 mod messages;
 mod parquet;
 mod ranges;
