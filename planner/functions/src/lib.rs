@@ -14,4 +14,4 @@ mod types;
 pub use clock::with_processing_time;
 pub use operators::guard;
 pub use session::install;
-pub use types::{parse_ddl_type, spark_type, type_name, with_zone};
+pub use types::{parse_ddl_type, type_name, with_zone};

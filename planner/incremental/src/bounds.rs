@@ -4,8 +4,21 @@ use arrow::datatypes::DataType;
 use datafusion::common::{DFSchema, ScalarValue};
 use datafusion::logical_expr::utils::split_conjunction;
 use datafusion::logical_expr::{Expr, Operator};
+use rillway_time::{MICROS_PER_DAY, MICROS_PER_SECOND};
 
+use crate::shifts::has_even_days;
 use crate::stream::index_of;
+
+/// The most that daylight saving moves the clocks of any zone.
+const CLOCK_CHANGE: i64 = 2 * 3600 * MICROS_PER_SECOND;
+
+/// How far one step on the wall clock can be from elapsed time, for values of type `kind`.
+pub(crate) fn clock_change(kind: &DataType) -> i64 {
+    match kind {
+        DataType::Timestamp(_, zone) if !has_even_days(zone.as_deref()) => CLOCK_CHANGE,
+        _ => 0,
+    }
+}
 
 /// A limit on how far a right row's time is past a left row's.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -70,8 +83,10 @@ fn compare(
     if smaller.side == larger.side || unit != other_unit {
         return None;
     }
+    let change = clock_change(sides[smaller.side].field(smaller.column).data_type());
     let (step, rounding, is_inclusive) = match unit {
-        Unit::Instant => (0, 0, is_inclusive),
+        // The wall clock may be set forward or back meanwhile.
+        Unit::Instant => (0, difference.wall_clock_steps * change, is_inclusive),
         // Two times whose whole units are n apart are less than n + 1 units apart.
         Unit::Whole(step) => (step, if is_inclusive { step } else { 0 }, false),
         Unit::TruncatedSeconds => (1_000_000, if is_inclusive { 2_000_000 } else { 1_000_000 }, false),
@@ -103,6 +118,8 @@ struct Sum {
     times: Vec<(i64, Shifted, Unit)>,
     number: i64,
     micros: i64,
+    /// How often it goes by the wall clock: in an interval of a day or more, or in the difference of two times.
+    wall_clock_steps: i64,
 }
 
 impl Sum {
@@ -113,7 +130,10 @@ impl Sum {
         }
         if let Some(constant) = expr.as_literal() {
             let (total, value) = match interval_micros(constant) {
-                Some(micros) => (&mut self.micros, micros),
+                Some(micros) => {
+                    self.wall_clock_steps += i64::from(micros / MICROS_PER_DAY != 0);
+                    (&mut self.micros, micros)
+                }
                 None => (&mut self.number, whole_number(constant)?),
             };
             *total = total.checked_add(value.checked_mul(sign)?)?;
@@ -122,7 +142,12 @@ impl Sum {
         let Expr::ScalarFunction(call) = expr else { return None };
         let unit = match (call.name(), &call.args[..]) {
             ("add", [a, b]) => return self.add(a, sign, sides).and(self.add(b, sign, sides)),
-            ("subtract", [a, b]) => return self.add(a, sign, sides).and(self.add(b, -sign, sides)),
+            ("subtract", [a, b]) => {
+                let times = self.times.len();
+                self.add(a, sign, sides).and(self.add(b, -sign, sides))?;
+                self.wall_clock_steps += i64::from(self.times.len() == times + 2);
+                return Some(());
+            }
             ("cast_as_bigint" | "unix_seconds", [_]) => Unit::Whole(1_000_000),
             ("unix_timestamp", [_]) => Unit::TruncatedSeconds,
             ("unix_millis", [_]) => Unit::Whole(1_000),
@@ -168,13 +193,12 @@ fn shifted(expr: &Expr, sides: [&DFSchema; 2]) -> Option<Shifted> {
 
 /// The length of an interval that has a fixed one.
 pub(crate) fn interval_micros(span: &ScalarValue) -> Option<i64> {
-    const DAY: i64 = 86_400_000_000;
     match span {
         ScalarValue::IntervalMonthDayNano(Some(span)) if span.months == 0 && span.nanoseconds % 1_000 == 0 => {
-            i64::from(span.days).checked_mul(DAY)?.checked_add(span.nanoseconds / 1_000)
+            i64::from(span.days).checked_mul(MICROS_PER_DAY)?.checked_add(span.nanoseconds / 1_000)
         }
         ScalarValue::IntervalDayTime(Some(span)) => {
-            i64::from(span.days).checked_mul(DAY)?.checked_add(i64::from(span.milliseconds) * 1_000)
+            i64::from(span.days).checked_mul(MICROS_PER_DAY)?.checked_add(i64::from(span.milliseconds) * 1_000)
         }
         ScalarValue::DurationMicrosecond(micros) => *micros,
         _ => None,

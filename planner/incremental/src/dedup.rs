@@ -8,7 +8,7 @@ use rillway_time::format_duration;
 use rillway_upgrade::{Start, Term};
 
 use crate::error::{Result, refuse};
-use crate::facts::{Facts, Shape};
+use crate::facts::{Facts, Form};
 use crate::operation::{Dedup, Operation, Slice};
 use crate::planner::{Draft, Planner, Want, kept};
 use crate::stream::{Flow, Stream};
@@ -27,7 +27,7 @@ impl Timing {
     /// Frees a key by the time within it, if there is one.
     fn within(input: &Stream, keys: &[Expr]) -> Self {
         let timed = keys.iter().filter(|key| input.facts(key).time.is_some());
-        let time = timed.min_by_key(|key| input.facts(key).shape == Shape::Plain).cloned();
+        let time = timed.min_by_key(|key| input.facts(key).form == Form::Plain).cloned();
         Self { retention: time.as_ref().map(|_| 0), time }
     }
 }
@@ -56,7 +56,7 @@ impl Planner<'_> {
 
     pub(crate) fn dedup_within_watermark(&mut self, node: &DedupWithinWatermark) -> Result<Stream> {
         let input = self.final_input(&node.input)?;
-        let mut times = input.columns.iter().enumerate().filter(|(_, facts)| facts.shape == Shape::Plain);
+        let mut times = input.columns.iter().enumerate().filter(|(_, facts)| facts.form == Form::Plain);
         let Some((column, delay)) = times.find_map(|(column, facts)| Some((column, facts.time.as_ref()?.delay))) else {
             return refuse(
                 "dedup_within_watermark needs a column with a watermark. Add WATERMARK FOR ts DELAY '…' to the source",

@@ -21,13 +21,14 @@ pub(crate) struct Facts {
     pub(crate) meaning: Meaning,
     /// Set if the watermark bounds the column: a timestamp, or a window by its end.
     pub(crate) time: Option<Time>,
-    pub(crate) shape: Shape,
+    pub(crate) form: Form,
     /// Whether the value may differ between a retracted row and the row that replaces it.
     pub(crate) varies: bool,
 }
 
+/// Whether a column holds time windows.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub(crate) enum Shape {
+pub(crate) enum Form {
     #[default]
     Plain,
     /// A struct of a start and an end, or a list of them, with their length if that is fixed.
@@ -115,9 +116,9 @@ impl Facts {
         };
         facts.varies = parts.iter().any(|part| part.varies);
         let window = |time: &Expr, windows: Option<Windows>| {
-            (of(time).time.map(|time| time.windowed(windows)), Shape::Window(windows.map(|windows| windows.size)))
+            (of(time).time.map(|time| time.windowed(windows)), Form::Window(windows.map(|windows| windows.size)))
         };
-        (facts.time, facts.shape) = match (window_call(expr), expr) {
+        (facts.time, facts.form) = match (window_call(expr), expr) {
             (Some(WindowCall::Tumbling { time, size, offset }), _) => {
                 window(time, Some(Windows { size, slide: size, offset }))
             }
@@ -125,15 +126,15 @@ impl Facts {
                 window(time, Some(Windows { size, slide, offset }))
             }
             (Some(WindowCall::Calendar { time } | WindowCall::Session { time }), _) => window(time, None),
-            (Some(WindowCall::Time { window }), _) => (of(window).time.map(|time| time.behind_by(1)), Shape::Plain),
+            (Some(WindowCall::Time { window }), _) => (of(window).time.map(|time| time.behind_by(1)), Form::Plain),
             (None, Expr::ScalarFunction(call)) if call.name() == "get_field" && call.args.len() == 2 => {
-                (window_field(&parts[0], &call.args[1]), Shape::Plain)
+                (window_field(&parts[0], &call.args[1]), Form::Plain)
             }
             // Only the zone that an instant is shown in changes, or the names inside a window.
             (None, Expr::Cast(cast)) if keeps_instants(&cast.expr, expr, schema) => {
-                (parts[0].time.clone(), parts[0].shape)
+                (parts[0].time.clone(), parts[0].form)
             }
-            _ => (None, Shape::Plain),
+            _ => (None, Form::Plain),
         };
         facts
     }
@@ -150,9 +151,9 @@ fn keeps_instants(from: &Expr, to: &Expr, schema: &DFSchema) -> bool {
 }
 
 fn window_field(window: &Facts, name: &Expr) -> Option<Time> {
-    match (window.shape, name.as_literal().and_then(ScalarValue::try_as_str).flatten()?) {
-        (Shape::Window(_), "end") => window.time.clone(),
-        (Shape::Window(Some(size)), "start") => window.time.clone().map(|time| time.behind_by(size)),
+    match (window.form, name.as_literal().and_then(ScalarValue::try_as_str).flatten()?) {
+        (Form::Window(_), "end") => window.time.clone(),
+        (Form::Window(Some(size)), "start") => window.time.clone().map(|time| time.behind_by(size)),
         _ => None,
     }
 }

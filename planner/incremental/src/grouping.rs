@@ -6,7 +6,7 @@ use datafusion::logical_expr::utils::enumerate_grouping_sets;
 use datafusion::logical_expr::{Expr, ExprSchemable, GroupingSet, lit};
 
 use crate::error::{Result, refuse};
-use crate::facts::{Facts, Shape, Time};
+use crate::facts::{Facts, Form, Time};
 use crate::plan::{Kind, Node, Step, Windows};
 use crate::stream::Stream;
 use crate::window_parts;
@@ -33,11 +33,10 @@ impl Keys {
         let mut facts: Vec<_> = group.iter().map(|expr| input.facts(expr)).collect();
         if let Some(&(key, windows, _)) = panes {
             let time = facts[key].time.take().map(|time| time.windowed(Some(windows)));
-            facts[key] = Facts { time, shape: Shape::Window(Some(windows.size)), ..facts[key].in_windows(windows) };
+            facts[key] = Facts { time, form: Form::Window(Some(windows.size)), ..facts[key].in_windows(windows) };
         }
-        let timed = |is_window: bool| {
-            facts.iter().position(|key| key.time.is_some() && (key.shape != Shape::Plain) == is_window)
-        };
+        let timed =
+            |is_window: bool| facts.iter().position(|key| key.time.is_some() && (key.form != Form::Plain) == is_window);
         let last = panes.map(|panes| panes.0).or(timed(true).or(timed(false)).filter(|_| heeds_time));
         let time = last.and_then(|last| facts[last].time.clone()).filter(|_| heeds_time);
 
@@ -45,16 +44,16 @@ impl Keys {
         for index in (0..group.len()).filter(|&index| Some(index) != last).chain(last) {
             let expr = group[index].clone();
             places[index].0 = exprs.len();
-            match (panes, facts[index].shape) {
+            match (panes, facts[index].form) {
                 (Some((key, windows, kind)), _) if *key == index => {
                     places[index].1 = Some((kind.clone(), windows.size));
                     exprs.push(expr);
                 }
-                (_, Shape::Window(Some(size))) => {
+                (_, Form::Window(Some(size))) => {
                     places[index].1 = Some((expr.get_type(&input.names)?, size));
                     exprs.push(window_parts::end_of(expr));
                 }
-                (_, Shape::Window(None)) if Some(index) == last => {
+                (_, Form::Window(None)) if Some(index) == last => {
                     exprs.extend([expr.clone(), window_parts::end_of(expr)])
                 }
                 _ => exprs.push(expr),

@@ -39,7 +39,7 @@ impl Timing {
 
     /// The bound that frees the most state.
     fn find(inputs: &[Stream; 2], keys: &[Vec<Expr>; 2], test: Option<Expr>) -> Option<Self> {
-        let equal = keys[0].iter().zip(&keys[1]).filter(|(a, b)| inputs[0].facts(a).shape == inputs[1].facts(b).shape);
+        let equal = keys[0].iter().zip(&keys[1]).filter(|(a, b)| inputs[0].facts(a).form == inputs[1].facts(b).form);
         let equal = equal.map(|(a, b)| Self { times: [a.clone(), b.clone()], ahead: [Some(0); 2], band: None });
         let ranged =
             test.iter().flat_map(|test| bounds::find(test, [&inputs[0].names, &inputs[1].names])).map(|found| {

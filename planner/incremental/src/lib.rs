@@ -22,6 +22,7 @@ mod repeat;
 mod row_keys;
 mod session;
 mod shape;
+mod shifts;
 mod signed;
 mod spelling;
 mod state_name;

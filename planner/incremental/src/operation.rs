@@ -35,6 +35,7 @@ pub struct Stateful {
 
 /// Something that a node keeps between epochs.
 #[derive(Debug, Clone)]
+#[non_exhaustive]
 pub struct Kept {
     /// What it is.
     pub what: String,
@@ -248,9 +249,20 @@ pub enum GroupFunction {
         functions: Vec<Arc<dyn WindowExpr>>,
         /// If set, the only function is a rank, and rows that rank after this are left out.
         top: Option<u64>,
-        /// Whether rows that are left out can never return, and so need not be kept.
-        prunes: bool,
+        /// Set if rows that are left out can never return, and so need not be kept.
+        prunes: Option<Ranking>,
     },
+}
+
+/// How rows that the order does not tell apart are ranked.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Ranking {
+    /// One after the other: 1, 2, 3.
+    RowNumber,
+    /// Alike, with a gap after them: 1, 1, 3.
+    Rank,
+    /// Alike, with no gap: 1, 1, 2.
+    DenseRank,
 }
 
 /// Holds rows until the watermark reaches them, and then yields each, in order, followed by each function's value.

@@ -16,16 +16,31 @@ use datafusion::physical_planner::create_window_expr;
 use rillway_connector::OutputMode;
 use rillway_upgrade::Meaning;
 
-use crate::bounds::interval_micros;
+use crate::bounds::{clock_change, interval_micros};
+use crate::costly::is_unsteady;
 use crate::error::{Result, refuse};
-use crate::facts::{Facts, Shape};
+use crate::facts::{Facts, Form};
 use crate::grouping::Keys;
-use crate::operation::{Emit, GroupFunction, Operation, Regroup, Release, Running, RunningFunction, Slice};
+use crate::operation::{Emit, GroupFunction, Operation, Ranking, Regroup, Release, Running, RunningFunction, Slice};
 use crate::plan::Step;
 use crate::planner::{Draft, Planner, Want, kept};
 use crate::stream::{Flow, Retraction, Stream};
 
-const RANKS: [&str; 3] = ["row_number", "rank", "dense_rank"];
+fn ranking(function: &WindowFunction) -> Option<Ranking> {
+    match function.fun.name() {
+        "row_number" => Some(Ranking::RowNumber),
+        "rank" => Some(Ranking::Rank),
+        "dense_rank" => Some(Ranking::DenseRank),
+        _ => None,
+    }
+}
+
+/// Whether `function` may differ over the same stored rows. Its partition is stored with them, and so cannot.
+fn reads_unsteady_values(function: &WindowFunction) -> bool {
+    let params = &function.params;
+    let order = params.order_by.iter().map(|sort| &sort.expr);
+    params.args.iter().chain(params.filter.as_deref()).chain(order).any(is_unsteady)
+}
 
 /// How far back a window function looks, if it never looks ahead.
 enum Reach {
@@ -45,7 +60,7 @@ impl Planner<'_> {
             other => refuse(format!("{other} is not a window function")),
         });
         let functions = functions.collect::<Result<Vec<_>>>()?;
-        let is_rank = |column| column == width && functions.len() == 1 && RANKS.contains(&functions[0].fun.name());
+        let is_rank = |column| column == width && functions.len() == 1 && ranking(&functions[0]).is_some();
         let top = want.rank.filter(|&(column, _)| is_rank(column)).map(|(_, most)| most);
         let are_alike = |a: &WindowFunction, b: &WindowFunction| {
             a.params.partition_by == b.params.partition_by && a.params.order_by == b.params.order_by
@@ -84,7 +99,7 @@ impl Planner<'_> {
         let is_final = self.mode() == OutputMode::Append && keys.time.is_some();
         // Where the sink can take rows back, no row needs to wait for the watermark.
         let waits = self.mode() == OutputMode::Append || (self.mode() == OutputMode::Update && top.is_none());
-        let first = params.order_by.first().filter(|sort| sort.asc && input.facts(&sort.expr).shape == Shape::Plain);
+        let first = params.order_by.first().filter(|sort| sort.asc && input.facts(&sort.expr).form == Form::Plain);
         let time = first.map(|sort| &sort.expr).filter(|time| input.facts(time).time.is_some());
         let reaches: Option<Vec<_>> = functions.iter().map(|function| self.reach(function)).collect();
         let computed = input.meaning("over", &Vec::from_iter(functions.iter().cloned().map(Expr::from)));
@@ -108,6 +123,13 @@ impl Planner<'_> {
         top: Option<u64>,
         is_final: bool,
     ) -> Result<Stream> {
+        if !is_final && functions.iter().any(reads_unsteady_values) {
+            return refuse(
+                "the order and the arguments of a window function or a top N are computed again when their rows \
+                 change, so they must give the same answer each time. Select a value such as rand() or now() as a \
+                 column in a subquery first",
+            );
+        }
         let params = &functions[0].params;
         let release = self.release(keys.time.as_ref(), &input);
         let (emit, flow) = if is_final {
@@ -124,7 +146,7 @@ impl Planner<'_> {
             let displaced = top.filter(|_| !is_replaced).map(|top| format!("a row may fall out of the top {top}"));
             (Emit::Retract, Flow::Retract(Retraction { cause, deletion: input.flow.deletion().or(displaced) }))
         };
-        let prunes = top.is_some() && matches!(input.flow, Flow::Append);
+        let prunes = ranking(&functions[0]).filter(|_| top.is_some() && matches!(input.flow, Flow::Append));
         let partition: Vec<_> = params.partition_by.iter().filter_map(|key| input.index_of(key)).collect();
         let timed = params.partition_by.iter().zip(&keys.facts).find(|(_, facts)| facts.time.is_some());
         let timed = timed.and_then(|(key, _)| input.index_of(key));
@@ -148,8 +170,7 @@ impl Planner<'_> {
             row_keys.extend(input.row_keys.clone());
         }
         let order = input.compile_order(&params.order_by)?;
-        let what =
-            top.filter(|_| prunes).map_or("every row".to_owned(), |top| format!("the top {top} rows of each key"));
+        let what = prunes.and(top).map_or("every row".to_owned(), |top| format!("the top {top} rows of each key"));
         let draft = Draft {
             kind: if top.is_some() { "top rows" } else { "window functions" },
             by: keys.describe(),
@@ -186,6 +207,8 @@ impl Planner<'_> {
             facts.time = facts.time.take().filter(|_| Some(index) == timed);
         }
         let order = input.compile_order(&functions[0].params.order_by)?;
+        let kinds = order.iter().filter_map(|sort| sort.expr.data_type(input.names.as_arrow()).ok());
+        let change = kinds.map(|kind| clock_change(&kind)).max().unwrap_or(0);
         let mut running = Running { order, functions: Vec::new(), reach_rows: 0, reach_time: None, lag, release };
         let is_bounded = reaches.iter().all(|reach| matches!(reach, Reach::Time(_) | Reach::Rows(0)));
         for ((reach, compiled), function) in reaches.into_iter().zip(compiled).zip(functions) {
@@ -195,7 +218,8 @@ impl Planner<'_> {
                     RunningFunction::Recent(compiled)
                 }
                 Reach::Time(micros) => {
-                    running.reach_time = running.reach_time.max(Some(micros));
+                    let slack = if micros >= rillway_time::MICROS_PER_DAY { change } else { 0 };
+                    running.reach_time = running.reach_time.max(Some(micros.saturating_add(slack)));
                     RunningFunction::Recent(compiled)
                 }
                 Reach::Rank => RunningFunction::Rank(compiled),

@@ -11,6 +11,7 @@ use datafusion::common::NullHandling;
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_expr::PhysicalExpr;
 use rillway_connector::OutputMode;
+pub use rillway_sql::window::MAX_WINDOWS_AT_ONCE;
 use rillway_upgrade::Changelog;
 
 use crate::operation::Stateful;

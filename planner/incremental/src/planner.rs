@@ -37,6 +37,7 @@ pub enum Input {
 }
 
 /// What to plan.
+#[non_exhaustive]
 pub struct Request<'a> {
     /// The query, optimized by `rillway_sql::Catalog::optimize`.
     pub query: &'a LogicalPlan,
@@ -52,6 +53,16 @@ pub struct Request<'a> {
     pub late_rows: &'a [(String, LogicalPlan)],
 }
 
+impl<'a> Request<'a> {
+    /// A request in which each scan reads the source of its name, state has no time to live, and no late row is kept.
+    pub fn new(query: &'a LogicalPlan, mode: OutputMode, session: &'a SessionState) -> Self {
+        fn stream(scan: &TableScan) -> Input {
+            Input::Stream(scan.table_name.to_string())
+        }
+        Self { query, mode, session, inputs: &stream, time_to_live: None, late_rows: &[] }
+    }
+}
+
 /// Plans how to keep a query's answer current, or says why that cannot be done in the mode asked for.
 pub fn plan(request: &Request<'_>) -> Result<Plan> {
     let mut planner = Planner {
@@ -62,7 +73,9 @@ pub fn plan(request: &Request<'_>) -> Result<Plan> {
         lateness: BTreeMap::new(),
     };
     if !planner.is_stream(request.query) {
-        return refuse("the query reads no source, so its answer never changes. Run it with `rillway batch`");
+        return refuse(
+            "the query reads no source, so its answer never changes. Run it with `rillway batch`, or declare its input with CREATE SOURCE",
+        );
     }
     planner.note_columns(request.query)?;
     let late_rows: Vec<_> = request.late_rows.iter().filter(|(name, _)| planner.sources.contains_key(name)).collect();

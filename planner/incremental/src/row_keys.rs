@@ -3,7 +3,7 @@
 use datafusion::common::ScalarValue;
 use datafusion::logical_expr::Expr;
 
-use crate::facts::Shape;
+use crate::facts::Form;
 use crate::rank::uncast;
 use crate::stream::Stream;
 
@@ -36,7 +36,7 @@ pub(crate) fn shifted(keys: &RowKeys, count: usize) -> RowKeys {
 fn stand_ins(input: &Stream, exprs: &[Expr], column: usize) -> RowKeys {
     let places = (0..exprs.len()).filter(|&at| is_same(input, &exprs[at], column));
     let mut found = Vec::from_iter(places.map(|at| vec![at]));
-    if input.columns[column].shape != Shape::Plain {
+    if input.columns[column].form != Form::Plain {
         let place = |name| exprs.iter().position(|expr| is_field(input, expr, column, name));
         let ends = Vec::from_iter(["start", "end"].into_iter().filter_map(place));
         found.extend(ends.iter().map(|&at| vec![at]));

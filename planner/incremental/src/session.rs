@@ -7,7 +7,7 @@ use rillway_upgrade::Start;
 
 use crate::aggregate::{calls_of, closed_key};
 use crate::error::{Result, refuse};
-use crate::facts::{Facts, Shape};
+use crate::facts::{Facts, Form};
 use crate::operation::{Emit, Operation, Session};
 use crate::planner::{Draft, Planner, Want, kept};
 use crate::stream::{Flow, Retraction, Stream};
@@ -36,7 +36,7 @@ impl Planner<'_> {
                 (Emit::Retract, Flow::Retract(Retraction { cause, deletion }))
             }
         };
-        (facts[node.window_index].time, facts[node.window_index].shape) = (time, Shape::Window(None));
+        (facts[node.window_index].time, facts[node.window_index].form) = (time, Form::Window(None));
         let by = input.describe(&node.group_expr);
         let calls = calls_of(&node.aggr_expr)?;
         let value_facts: Vec<_> =

@@ -55,9 +55,10 @@ impl Shape {
             Operation::Regroup(regroup) => match &regroup.function {
                 GroupFunction::Aggregate { .. } => shape.relies_on("being kept as rows", &Meaning::default()),
                 GroupFunction::Over { top, prunes, .. } => {
+                    let prunes = prunes.is_some();
                     let rows = Meaning::constant(format!("{top:?} {prunes} {:?}", regroup.emit));
                     shape.relies_on("how many rows of a key it keeps, and when it yields them", &rows);
-                    shape.inputs[0].0.breaks_ties = regroup.emit == Emit::Retract && !(*prunes && *top == Some(1));
+                    shape.inputs[0].0.breaks_ties = regroup.emit == Emit::Retract && !(prunes && *top == Some(1));
                 }
             },
             Operation::Running(_) => shape.note_times(keys, true),

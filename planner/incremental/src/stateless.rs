@@ -10,7 +10,7 @@ use rillway_time::format_duration;
 use rillway_upgrade::Meaning;
 
 use crate::error::{Result, refuse};
-use crate::facts::{Facts, Shape, Time};
+use crate::facts::{Facts, Form, Time};
 use crate::plan::{Kind, Node, Step};
 use crate::planner::{Input, Planner, Want};
 use crate::rank;
@@ -116,8 +116,8 @@ impl Planner<'_> {
         let columns = unnest.dependency_indices.iter().enumerate().map(|(place, column)| {
             let facts = &input.columns[*column];
             let part = place - unnest.dependency_indices.iter().position(|other| other == column).unwrap_or(place);
-            match facts.shape {
-                Shape::Window(_) if lists.contains(column) => facts.clone(),
+            match facts.form {
+                Form::Window(_) if lists.contains(column) => facts.clone(),
                 _ if lists.contains(column) || structs.contains(column) => {
                     facts.wrapped(|whole| format!("explode({whole}, {part})"))
                 }
@@ -174,12 +174,12 @@ fn unite(ours: &mut Facts, theirs: Facts) {
     ours.origin = std::mem::take(&mut ours.origin).min(theirs.origin);
     ours.meaning = std::mem::take(&mut ours.meaning).united(theirs.meaning);
     ours.varies |= theirs.varies;
-    ours.shape = match (ours.shape, theirs.shape) {
+    ours.form = match (ours.form, theirs.form) {
         (same, other) if same == other => same,
-        (Shape::Window(_), Shape::Window(_)) => Shape::Window(None),
-        _ => Shape::Plain,
+        (Form::Window(_), Form::Window(_)) => Form::Window(None),
+        _ => Form::Plain,
     };
-    let is_alike = ours.shape != Shape::Plain || theirs.shape == Shape::Plain;
+    let is_alike = ours.form != Form::Plain || theirs.form == Form::Plain;
     ours.time = ours.time.take().zip(theirs.time).filter(|_| is_alike).map(|(a, b)| Time {
         slack: a.slack.max(b.slack),
         delay: a.delay.max(b.delay),

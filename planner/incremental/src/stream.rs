@@ -97,7 +97,8 @@ pub(crate) fn positional(types: impl IntoIterator<Item = DataType>) -> SchemaRef
 }
 
 pub(crate) fn compile(expr: &Expr, names: &DFSchema) -> Result<Expression> {
-    Ok(create_physical_expr(expr, names, &ExecutionProps::new(), &PhysicalPlanningContext::default())?)
+    let compiled = create_physical_expr(expr, names, &ExecutionProps::new(), &PhysicalPlanningContext::default())?;
+    Ok(crate::shifts::as_additions(compiled, names.as_arrow())?)
 }
 
 impl Stream {
@@ -153,7 +154,12 @@ impl Stream {
     fn compile_check(&self, call: &Expr) -> Result<()> {
         match call {
             Expr::Alias(alias) => self.compile_check(&alias.expr),
-            Expr::AggregateFunction(call) => call.params.args.iter().try_for_each(|arg| self.compile(arg).map(drop)),
+            Expr::AggregateFunction(call) => {
+                let params = &call.params;
+                let order = params.order_by.iter().map(|sort| &sort.expr);
+                let mut parts = params.args.iter().chain(params.filter.as_deref()).chain(order);
+                parts.try_for_each(|part| self.compile(part).map(drop))
+            }
             _ => Ok(()),
         }
     }

@@ -68,6 +68,12 @@ impl Planner<'_> {
         }
         let on: Vec<_> = join.on.iter().cloned().map(|(a, b)| if is_swapped { (b, a) } else { (a, b) }).collect();
         let test = join.filter.clone();
+        if input.flow.retraction().is_some() && test.as_ref().is_some_and(crate::costly::is_unsteady) {
+            return refuse(
+                "the condition of a join must give the same answer each time for rows that may be taken back. Join \
+                 before aggregating",
+            );
+        }
         if join.null_aware {
             return refuse("a null-aware join cannot run on a stream. Write NOT IN, or an anti join");
         }

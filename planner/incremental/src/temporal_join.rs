@@ -3,7 +3,7 @@
 use rillway_sql::nodes;
 
 use crate::error::{Result, refuse};
-use crate::facts::Shape;
+use crate::facts::Form;
 use crate::join::{SIDES, describe_rows, with_key_and_time};
 use crate::operation::{Kept, Operation, Release, TemporalJoin};
 use crate::plan::{JoinKind, Pairing};
@@ -24,7 +24,7 @@ impl Planner<'_> {
             return refuse("FOR SYSTEM_TIME AS OF needs rows that are final, and their column that has the watermark");
         };
         let Some(version) =
-            inputs[1].columns.iter().position(|facts| facts.time.is_some() && facts.shape == Shape::Plain)
+            inputs[1].columns.iter().position(|facts| facts.time.is_some() && facts.form == Form::Plain)
         else {
             return refuse(
                 "the source after FOR SYSTEM_TIME AS OF needs a watermark on the time from which each row holds",

@@ -10,7 +10,7 @@ use datafusion::logical_expr::{
     ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility, lit,
 };
 
-use crate::facts::{Facts, Shape};
+use crate::facts::{Facts, Form};
 
 #[derive(Debug, PartialEq, Eq, Hash)]
 enum Part {
@@ -47,7 +47,7 @@ pub(crate) fn ending(kind: DataType, size: i64, end: Expr) -> Expr {
 
 /// The timestamp that the watermark is compared with: `expr` itself, or its end if it is a window.
 pub(crate) fn instant(expr: Expr, facts: &Facts) -> Expr {
-    if facts.shape == Shape::Plain { expr } else { end_of(expr) }
+    if facts.form == Form::Plain { expr } else { end_of(expr) }
 }
 
 pub(crate) fn no_time() -> Expr {

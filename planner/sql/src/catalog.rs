@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::{DataType, Field};
+use arrow::datatypes::{DataType, Field, Schema};
 use datafusion::catalog::TableProvider;
+use datafusion::datasource::empty::EmptyTable;
 use datafusion::execution::{SessionState, SessionStateBuilder};
 use datafusion::logical_expr::{LogicalPlan, ReturnFieldArgs};
 use datafusion::prelude::SessionConfig;
@@ -13,12 +14,13 @@ use crate::bind::{Binder, Table};
 use crate::error::{Error, Result, refuse};
 use crate::frame::Function;
 use crate::job::{ColumnKind, Insert, Relation, View};
-use crate::limits::{check_merged_depth, check_plan, with_stack};
+use crate::limits::{check_merged_depth, check_plan, check_width, with_stack};
 use crate::plans::same_name;
 use crate::{rewrite, syntax, window};
 
 /// A declared column that a connector supplies.
 #[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct StoredColumn {
     /// Its name, type and nullability.
     pub field: Field,
@@ -70,6 +72,7 @@ impl Catalog {
 
     /// The declared columns that are not computed, in order. Empty where the source has to describe itself.
     pub fn stored_columns(&self, relation: &Relation) -> Result<Vec<StoredColumn>> {
+        check_width(relation.columns.len()).map_err(|error| error.within(&relation.place))?;
         let binder = Binder::new(self, &relation.file);
         let mut stored = Vec::new();
         for column in &relation.columns {
@@ -88,6 +91,12 @@ impl Catalog {
     pub fn add_relation(&mut self, relation: &Relation, provider: Arc<dyn TableProvider>) -> Result<()> {
         let table = with_stack(|| Binder::new(self, &relation.file).declared(relation, provider));
         self.add(&relation.name, table).map_err(|error| error.within(&relation.place))
+    }
+
+    /// Adds a relation with the columns that it declares and no rows, for a caller that reads the rows itself.
+    pub fn declare(&mut self, relation: &Relation) -> Result<()> {
+        let fields = Vec::from_iter(self.stored_columns(relation)?.into_iter().map(|column| column.field));
+        self.add_relation(relation, Arc::new(EmptyTable::new(Arc::new(Schema::new(fields)))))
     }
 
     /// Makes the view's name stand for its query, which may use the names that were added before it.

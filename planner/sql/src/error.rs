@@ -39,8 +39,13 @@ impl Error {
 
     /// Line 0 is how the parser marks a node without a position.
     pub(crate) fn at(self, file: &str, at: Location) -> Self {
-        if at.line == 0 { self } else { self.within(&format!("{file} line {}, column {}", at.line, at.column)) }
+        if at.line == 0 { self } else { self.within(&place(file, at)) }
     }
+}
+
+/// How messages name a position.
+pub(crate) fn place(file: &str, at: Location) -> String {
+    format!("{file} line {}, column {}", at.line, at.column)
 }
 
 impl From<DataFusionError> for Error {
@@ -104,7 +109,12 @@ pub(crate) fn unknown<'a>(kind: &str, name: &str, known: impl IntoIterator<Item 
         .map(|other| (strsim::osa_distance(&lower, &other.to_lowercase()), other))
         .min()
         .filter(|(distance, _)| *distance <= (name.len() / 3).max(1));
+    let is_window = match kind {
+        "function" | "table function" => ["tumble", "hop"].contains(&lower.split('_').next().unwrap_or_default()),
+        _ => kind.ends_with("column") && lower == "window",
+    };
     let cure = match nearest {
+        None if is_window => ". Group by window(ts, '1 hour'), and select window.start and window.end".to_owned(),
         Some((_, other)) => format!(". Did you mean `{other}`?"),
         None if known.is_empty() || known.len() > LISTED => String::new(),
         None => format!(". Choose from `{}`", known.join("`, `")),

@@ -6,6 +6,7 @@ use datafusion::sql::sqlparser::ast::{self, Ident};
 
 /// A job file, parsed but not yet planned.
 #[derive(Debug, Clone)]
+#[non_exhaustive]
 pub struct Job {
     /// The statements, in the order of the file.
     pub statements: Vec<Statement>,
@@ -30,6 +31,8 @@ pub enum Statement {
         key: String,
         /// Its value, as text.
         value: String,
+        /// Where its name is.
+        place: String,
     },
 }
 
@@ -42,8 +45,11 @@ pub struct Relation {
     pub options: Vec<(String, String)>,
     /// The columns of `PRIMARY KEY`, spelled as they were declared; empty without one.
     pub primary_key: Vec<String>,
-    /// Where the statement starts, such as `job.sql line 3`.
+    /// Where its name is, such as `job.sql line 3, column 15`.
     pub place: String,
+    /// Where its parts are: each option by its key in lower case, and each of the clauses `WATERMARK`, `JOIN`,
+    /// `GROUP BY`, `ORDER BY`, `LIMIT`, `DISTINCT` and `OVER` by those words.
+    pub parts: Vec<(String, String)>,
     pub(crate) file: String,
     pub(crate) columns: Vec<ColumnDeclaration>,
     pub(crate) watermark: Option<WatermarkDeclaration>,
@@ -69,13 +75,16 @@ pub(crate) struct WatermarkDeclaration {
 
 /// The declaration of a sink.
 #[derive(Clone)]
+#[non_exhaustive]
 pub struct Sink {
     /// The name, as spelled.
     pub name: String,
     /// The `WITH` options in order, each value as text.
     pub options: Vec<(String, String)>,
-    /// Where the statement starts.
+    /// Where the name is.
     pub place: String,
+    /// See [`Relation::parts`].
+    pub parts: Vec<(String, String)>,
 }
 
 /// A named query.
@@ -83,8 +92,10 @@ pub struct Sink {
 pub struct View {
     /// The name, as spelled.
     pub name: String,
-    /// Where the statement starts.
+    /// Where the name is.
     pub place: String,
+    /// See [`Relation::parts`].
+    pub parts: Vec<(String, String)>,
     pub(crate) file: String,
     pub(crate) columns: Vec<Ident>,
     pub(crate) query: Box<ast::Query>,
@@ -95,8 +106,10 @@ pub struct View {
 pub struct Insert {
     /// The sink's name, as spelled here.
     pub sink: String,
-    /// Where the statement starts.
+    /// Where the name is.
     pub place: String,
+    /// See [`Relation::parts`].
+    pub parts: Vec<(String, String)>,
     pub(crate) file: String,
     pub(crate) query: Box<ast::Query>,
 }

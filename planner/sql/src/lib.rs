@@ -16,4 +16,4 @@ pub use catalog::{Catalog, StoredColumn};
 pub use error::{Error, Result};
 pub use job::{Insert, Job, Relation, Sink, Statement, View};
 pub use limits::STACK_BYTES;
-pub use syntax::{outline, parse_job};
+pub use syntax::{outline, parse_job, with_excerpts};

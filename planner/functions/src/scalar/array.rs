@@ -215,6 +215,8 @@ fn array_join(args: &Args<'_>) -> Result<ArrayRef> {
     let (texts, mut builder, mut out) = (lists.values.as_string::<i32>(), StringBuilder::new(), String::new());
     for row in 0..args.rows {
         let stand_in = stand_ins.as_ref().map(|column| column.get(row));
+        let filler = [separators.get(row), stand_in.flatten()].into_iter().flatten().map(str::len).sum::<usize>();
+        check_size(lists.get(row).map_or(0, |range| range.len()).saturating_mul(filler))?;
         let joined =
             lists.get(row).zip(separators.get(row)).filter(|_| stand_in != Some(None)).map(|(range, separator)| {
                 let text = |at| if texts.is_valid(at) { Some(texts.value(at)) } else { stand_in.flatten() };

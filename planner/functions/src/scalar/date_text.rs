@@ -1,5 +1,7 @@
 //! Dates and timestamps to and from text.
 
+use std::ops::Range;
+
 use arrow::array::ArrayRef;
 use arrow::datatypes::DataType::{self, Date32, Int64, Utf8};
 use datafusion::common::{Result, exec_datafusion_err, exec_err};
@@ -20,30 +22,55 @@ pub(super) fn pattern(text: &str) -> Result<Pattern> {
     Pattern::compile(text).map_err(|error| exec_datafusion_err!("{error}"))
 }
 
-fn format<'a>(pattern: &Pattern, at: i64, zone: &Zone, out: &'a mut String) -> &'a str {
-    out.clear();
-    pattern.format(at, zone, out);
-    out
+/// Writes instants by a pattern. Neighbouring rows mostly have the same text, so the last one is kept.
+struct Writer {
+    pattern: Pattern,
+    resolution: Option<i64>,
+    text: String,
+    /// The wall clock readings that `text` is right for.
+    holds_for: Range<i64>,
+}
+
+impl Writer {
+    fn memo() -> Memo<Self> {
+        Memo::new(|text| {
+            let pattern = pattern(text)?;
+            Ok(Self { resolution: pattern.resolution(), pattern, text: String::new(), holds_for: 0..0 })
+        })
+    }
+
+    #[inline]
+    fn write(&mut self, at: i64, zone: &Zone) -> &str {
+        let local = self.resolution.map(|span| (zone.to_local(at), span));
+        if !local.is_some_and(|(local, _)| self.holds_for.contains(&local)) {
+            self.text.clear();
+            self.pattern.format(at, zone, &mut self.text);
+            self.holds_for = local.map_or(0..0, |(local, span)| {
+                let past = local.rem_euclid(span);
+                local.saturating_sub(past)..local.saturating_add(span - past)
+            });
+        }
+        &self.text
+    }
 }
 
 pub(super) fn date_format(args: &Args<'_>) -> Result<ArrayRef> {
-    let (mut memo, mut out) = (Memo::new(pattern), String::new());
-    each_row!(args, |at: Instant, text: Str| -> Str { format(memo.get(text)?, at, &args.session.zone, &mut out) })
+    let mut memo = Writer::memo();
+    each_row!(args, |at: Instant, text: Str| -> Str { memo.get(text)?.write(at, &args.session.zone) })
 }
 
 pub(super) fn register(library: &mut Library) {
-    let patterns = || Memo::new(pattern);
     library
         .add("date_format", |call| Some((vec![call.session.timestamp.clone(), Utf8], Utf8)), date_format)
         .check_text(1, pattern);
-    define!(library, "from_unixtime", args, [memo = patterns(), out = String::new()], |at: Long, text: Str| -> Str {
-        format(memo.get(text)?, in_range(at.checked_mul(MICROS_PER_SECOND), args.name)?, &args.session.zone, &mut out)
+    define!(library, "from_unixtime", args, [memo = Writer::memo()], |at: Long, text: Str| -> Str {
+        memo.get(text)?.write(in_range(at.checked_mul(MICROS_PER_SECOND), args.name)?, &args.session.zone)
     })
     .defaults(1, [DEFAULT_PATTERN])
     .check_text(1, pattern);
     for (name, text) in [("dayname", "E"), ("monthname", "MMM")] {
-        define!(library, name, args, [memo = patterns(), out = String::new()], |at: Local| -> Str {
-            format(memo.get(text)?, at, &Zone::UTC, &mut out)
+        define!(library, name, args, [memo = Writer::memo()], |at: Local| -> Str {
+            memo.get(text)?.write(at, &Zone::UTC)
         });
     }
     for (names, on_failure, to) in [

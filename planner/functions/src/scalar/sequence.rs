@@ -6,7 +6,7 @@ use arrow::array::{ArrayRef, Int64Array};
 use arrow::buffer::OffsetBuffer;
 use arrow::datatypes::{DataType, IntervalMonthDayNano};
 use datafusion::common::{Result, exec_err};
-use rillway_time::Zone;
+use rillway_time::{MICROS_PER_DAY, Zone};
 
 use super::item_type;
 use crate::cast::{OnFailure, cast};
@@ -63,7 +63,7 @@ fn sequence(args: &Args<'_>) -> Result<ArrayRef> {
         if let Some((start, stop)) = starts.get(row).zip(stops.get(row))
             && let Some((months, days, rest)) = step(row, if stop < start { -1 } else { 1 })
         {
-            let stride = (i128::from(months) * 28 + i128::from(days)) * 86_400_000_000 + i128::from(rest);
+            let stride = (i128::from(months) * 28 + i128::from(days)) * i128::from(MICROS_PER_DAY) + i128::from(rest);
             let distance = i128::from(stop) - i128::from(start);
             if distance != 0 && distance.signum() != stride.signum() {
                 return exec_err!("the step of a sequence must lead from its start to its end");

@@ -118,6 +118,9 @@ fn edits(library: &mut Library) {
     });
     define!(library, "space", |count: Int| -> Str { " ".repeat(check_length(count.max(0) as usize)?) });
     define!(library, "replace", |text: Str, old: Str, new: Str| -> Str {
+        if !old.is_empty() && new.len() > old.len() && text.len().saturating_mul(new.len()) > i32::MAX as usize {
+            check_size(text.matches(old).count().saturating_mul(new.len()))?;
+        }
         if old.is_empty() { text.to_owned() } else { text.replace(old, new) }
     })
     .defaults(2, [""]);

@@ -1,31 +1,11 @@
 //! Reading types from Spark's DDL.
 
 use arrow::datatypes::{DataType, Field, TimeUnit};
-use datafusion::common::{Result, plan_datafusion_err, plan_err};
-use datafusion::sql::sqlparser::ast;
+use datafusion::common::{Result, plan_datafusion_err};
 
 use super::{DURATION, INTERVAL, INTERVAL_DAY, TIMESTAMP_NTZ, array_of, map_of};
 
 const MAX_NESTING: usize = 64;
-
-/// The Arrow type of a parsed SQL type. `TIMESTAMP` has the zone `UTC`; see [`with_zone`](crate::with_zone).
-pub fn spark_type(ty: &ast::DataType) -> Result<DataType> {
-    use ast::ArrayElemTypeDef::{AngleBracket, Parenthesis, SquareBracket};
-    match ty {
-        ast::DataType::Array(AngleBracket(item) | Parenthesis(item) | SquareBracket(item, _)) => {
-            Ok(array_of(spark_type(item)?))
-        }
-        ast::DataType::Map(key, value) => Ok(map_of(spark_type(key)?, spark_type(value)?)),
-        ast::DataType::Struct(fields, _) => {
-            let field = |field: &ast::StructField| match &field.field_name {
-                Some(name) => Ok(Field::new(&name.value, spark_type(&field.field_type)?, true)),
-                None => plan_err!("a field of {ty} has no name. Write it like STRUCT<a: INT>"),
-            };
-            struct_of(fields.iter().map(field).collect::<Result<_>>()?).map_err(|why| plan_datafusion_err!("{why}"))
-        }
-        other => Parser::whole(&other.to_string(), |parser| parser.data_type(0)).or_else(|why| plan_err!("{why}")),
-    }
-}
 
 /// Reads a type (`ARRAY<INT>`), or a list of fields (`a INT, b STRING`) as a struct. Types nest at most 64 deep.
 ///

@@ -12,7 +12,7 @@ use rillway_time::Zone;
 pub(crate) use coercion::{
     canonical, common_type, common_type_of, decimal, exact_digits, is_datetime, is_implicit, is_interval,
 };
-pub use ddl::{parse_ddl_type, spark_type};
+pub use ddl::parse_ddl_type;
 
 pub(crate) const TIMESTAMP_NTZ: DataType = DataType::Timestamp(TimeUnit::Microsecond, None);
 /// The type of interval literals, which have months, days and a time.

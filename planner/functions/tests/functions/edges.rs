@@ -101,3 +101,18 @@ async fn no_function_panics_or_changes_its_type() {
     }
     assert!(faults.is_empty() && calls > 10_000, "after {calls} calls:\n{}", faults.join("\n"));
 }
+
+#[tokio::test]
+async fn neighbouring_instants_are_each_formatted_for_themselves() {
+    let micros = "(-1), (0), (999999), (1000000), (60000000), (3599999999), (3600000000), (86400000000), (0)";
+    for (pattern, expected) in [
+        ("d", "31 1 1 1 1 1 1 2 1"),
+        ("d[/H]", "31/23 1/0 1/0 1/0 1/0 1/0 1/1 2/0 1/0"),
+        ("m", "59 0 0 0 1 59 0 0 0"),
+        ("s", "59 0 0 1 0 59 0 0 0"),
+        ("S", "9 0 9 0 0 9 0 0 0"),
+    ] {
+        let query = format!("SELECT date_format(timestamp_micros(m), '{pattern}') FROM (VALUES {micros}) t(m)");
+        assert_eq!(crate::query::values(&query).await.unwrap(), expected, "{pattern}");
+    }
+}

@@ -1,7 +1,7 @@
 use rillway_connector::OutputMode;
 use rillway_planner::operation::Operation;
 
-use crate::fixture::plan;
+use crate::fixture::{plan, plan_in};
 
 #[test]
 fn every_spelling_of_a_time_bound_is_found() {
@@ -17,6 +17,41 @@ fn every_spelling_of_a_time_bound_is_found() {
         let plan = plan(OutputMode::Append, &format!("SELECT a.v FROM a JOIN b ON a.k = b.k AND {condition}"));
         let Operation::Join(join) = &plan.stateful()[0].1.operation else { panic!("{plan}") };
         assert_eq!(join.band, Some(band), "{condition}");
+    }
+}
+
+#[test]
+fn a_bound_in_days_allows_for_a_day_on_which_the_clocks_go_back() {
+    const HOUR: i64 = 3_600_000_000;
+    for (zone, span, hours) in
+        [("UTC", "1 DAY", 24), ("America/New_York", "1 DAY", 26), ("America/New_York", "1 HOUR", 1)]
+    {
+        let query = format!("SELECT a.v FROM a JOIN b ON a.k = b.k AND b.ts BETWEEN a.ts AND a.ts + INTERVAL {span}");
+        let plan = plan_in(zone, OutputMode::Append, &query, None).unwrap();
+        let Operation::Join(join) = &plan.stateful()[0].1.operation else { panic!("{plan}") };
+        assert_eq!(join.band, Some((0, hours * HOUR)), "{span} in {zone}");
+    }
+}
+
+#[test]
+fn a_difference_of_times_allows_for_a_change_of_the_clocks() {
+    const HOUR: i64 = 3_600_000_000;
+    for (zone, hours) in [("UTC", 1), ("America/New_York", 3)] {
+        let query = "SELECT a.v FROM a JOIN b ON a.k = b.k AND b.ts >= a.ts AND b.ts - a.ts <= INTERVAL 1 HOUR";
+        let plan = plan_in(zone, OutputMode::Append, query, None).unwrap();
+        let Operation::Join(join) = &plan.stateful()[0].1.operation else { panic!("{plan}") };
+        assert_eq!(join.band, Some((0, hours * HOUR)), "{zone}");
+    }
+}
+
+#[test]
+fn a_range_of_days_keeps_rows_for_a_day_on_which_the_clocks_go_back() {
+    const HOUR: i64 = 3_600_000_000;
+    for (zone, hours) in [("UTC", 24), ("America/New_York", 26)] {
+        let query = "SELECT sum(v) OVER (PARTITION BY k ORDER BY ts RANGE INTERVAL 1 DAY PRECEDING) AS s FROM a";
+        let plan = plan_in(zone, OutputMode::Append, query, None).unwrap();
+        let Operation::Running(running) = &plan.stateful()[0].1.operation else { panic!("{plan}") };
+        assert_eq!(running.reach_time, Some(hours * HOUR), "{zone}");
     }
 }
 

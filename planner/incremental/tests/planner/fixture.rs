@@ -17,7 +17,11 @@ const RELATIONS: &str = "
     CREATE TABLE t (k STRING, w BIGINT) WITH (connector = 'x');";
 
 pub(crate) fn plan_with(mode: OutputMode, query: &str, time_to_live: Option<i64>) -> Result<Plan> {
-    let mut catalog = Catalog::new("UTC").unwrap();
+    plan_in("UTC", mode, query, time_to_live)
+}
+
+pub(crate) fn plan_in(zone: &str, mode: OutputMode, query: &str, time_to_live: Option<i64>) -> Result<Plan> {
+    let mut catalog = Catalog::new(zone).unwrap();
     for statement in parse_job(RELATIONS, "job.sql").unwrap().statements {
         let (Statement::Source(relation) | Statement::Table(relation)) = statement else { unreachable!() };
         let fields = Vec::from_iter(catalog.stored_columns(&relation).unwrap().into_iter().map(|column| column.field));
@@ -29,8 +33,9 @@ pub(crate) fn plan_with(mode: OutputMode, query: &str, time_to_live: Option<i64>
         name => Input::Stream(name.to_owned()),
     };
     let query = &catalog.optimize(catalog.plan_sql(query).unwrap()).unwrap();
-    let session = catalog.state();
-    rillway_planner::plan(&Request { query, mode, session, inputs: &inputs, time_to_live, late_rows: &[] })
+    let mut request = Request::new(query, mode, catalog.state());
+    (request.inputs, request.time_to_live) = (&inputs, time_to_live);
+    rillway_planner::plan(&request)
 }
 
 pub(crate) fn plan(mode: OutputMode, query: &str) -> Plan {

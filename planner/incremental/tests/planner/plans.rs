@@ -79,7 +79,7 @@ fn a_filter_on_a_rank_bounds_the_rows_that_are_kept() {
         else {
             panic!("{plan}")
         };
-        assert_eq!((*top, *prunes), (most, most.is_some()), "{test}");
+        assert_eq!((*top, prunes.is_some()), (most, most.is_some()), "{test}");
     }
 }
 

@@ -76,6 +76,30 @@ fn a_row_that_may_be_taken_back_cannot_hold_a_random_value() {
 }
 
 #[test]
+fn rows_that_may_be_taken_back_cannot_be_chosen_at_random() {
+    let counts = "(SELECT k, count(*) AS n FROM a GROUP BY k) c";
+    let filtered = format!("SELECT max(n) FILTER (WHERE rand() < 0.5) AS most FROM {counts}");
+    assert_refused(Changelog, &filtered, "differs each time", "before the aggregate");
+    let joined = format!("SELECT n, w FROM {counts} JOIN t ON c.k = t.k AND n * rand() < w");
+    assert_refused(Changelog, &joined, "the same answer each time", "Join before aggregating");
+    plan(Append, "SELECT v, w FROM a JOIN t ON a.k = t.k AND v * rand() < w");
+}
+
+#[test]
+fn a_window_function_that_is_computed_again_cannot_read_a_random_value() {
+    for query in [
+        "SELECT v, row_number() OVER (PARTITION BY k ORDER BY rand()) AS place FROM a",
+        "SELECT v, sum(rand()) OVER (PARTITION BY k) AS total FROM a",
+    ] {
+        assert_refused(Changelog, query, "the same answer each time", "in a subquery");
+    }
+    plan(
+        Changelog,
+        "SELECT v, rank() OVER (PARTITION BY k ORDER BY r) AS place FROM (SELECT k, v, rand() AS r FROM a)",
+    );
+}
+
+#[test]
 fn a_static_table_cannot_stand_in_for_a_source() {
     assert_refused(Append, "SELECT * FROM t", "reads no source", "rillway batch");
     assert_refused(Append, "SELECT k FROM a UNION ALL SELECT k FROM t", "cannot mix", "CREATE SOURCE");

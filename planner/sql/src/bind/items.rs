@@ -14,6 +14,7 @@ use super::generator::{self, Generator};
 use super::scope::Scope;
 use super::{Attribute, Table, parts};
 use crate::error::{Error, Result, refuse, unknown};
+use crate::limits::check_width;
 use crate::plans::{column, columns, contains, project, replace, same_name};
 use crate::window::Kind;
 
@@ -44,6 +45,7 @@ impl SelectList {
                 .map_err(|error| if error.place.is_some() { error } else { scope.binder.place(error, item.span()) })?;
             let added = added.into_iter().map(|item| Attribute::new(None, item.name, item.expr));
             scope.aliases.extend(added);
+            check_width(scope.aliases.len())?;
         }
         self.items = scope.aliases.clone();
         Ok(())

@@ -10,6 +10,7 @@ use datafusion::sql::sqlparser::ast;
 
 use super::scope::Scope;
 use crate::error::{Result, refuse};
+use crate::limits::LAMBDA_DEPTH;
 use crate::plans::{fresh_name, same_name};
 
 impl Scope<'_> {
@@ -57,11 +58,15 @@ impl Scope<'_> {
             refuse!("the parameters of a lambda need different names");
         } else if lambda.params.iter().any(|parameter| parameter.data_type.is_some()) {
             refuse!("the parameters of a lambda take no types");
+        } else if self.lambda_depth == LAMBDA_DEPTH {
+            refuse!("lambdas are nested more than {LAMBDA_DEPTH} deep. Explode the outer arrays");
         }
         let outer = self.lambda_parameters.len();
         let fields = params.iter().zip(offered).map(|(name, field)| Arc::new(field.as_ref().clone().with_name(name)));
         self.lambda_parameters.extend(fields);
+        self.lambda_depth += 1;
         let body = self.expr(&lambda.body);
+        self.lambda_depth -= 1;
         self.lambda_parameters.truncate(outer);
         Ok(Lambda::new(params, body?))
     }

@@ -28,12 +28,12 @@ use std::sync::Arc;
 use arrow::datatypes::DataType;
 use datafusion::common::DFSchemaRef;
 use datafusion::logical_expr::{AggregateUDF, Expr, LogicalPlan};
-use datafusion::sql::sqlparser::ast::{Ident, ObjectName};
+use datafusion::sql::sqlparser::ast::{Ident, ObjectName, ObjectNamePart};
 use datafusion::sql::sqlparser::tokenizer::Span;
 
 use crate::Catalog;
 use crate::error::{Error, Result, refuse};
-use crate::plans::{columns, fresh_name, named, project, same_name};
+use crate::plans::{columns, named, project, same_name};
 
 /// What a query can see, other than its own `FROM`.
 #[derive(Clone)]
@@ -107,11 +107,15 @@ impl Table {
         let mut taken = std::collections::HashSet::new();
         let wanted: std::collections::HashSet<_> = items.iter().map(|(name, _)| name.to_lowercase()).collect();
         let (mut names, mut exprs) = (Vec::new(), Vec::new());
+        // Each name goes on from its last number, so that many columns of one name take no quadratic time.
+        let mut numbers = std::collections::HashMap::new();
         for (name, expr) in items {
-            let unique = fresh_name(&name, |candidate| {
-                let lower = candidate.to_lowercase();
-                taken.contains(&lower) || (candidate != name && wanted.contains(&lower))
-            });
+            let (mut unique, number) = (name.clone(), numbers.entry(name.to_lowercase()).or_insert(1));
+            while taken.contains(&unique.to_lowercase()) || (unique != name && wanted.contains(&unique.to_lowercase()))
+            {
+                *number += 1;
+                unique = format!("{name}_{number}");
+            }
             taken.insert(unique.to_lowercase());
             exprs.push(named(expr, &unique));
             names.push(name);
@@ -171,7 +175,7 @@ fn parts(name: &ObjectName) -> Vec<Ident> {
 
 fn single(name: &ObjectName) -> Result<&Ident> {
     match &name.0[..] {
-        [part] if part.as_ident().is_some() => part.as_ident().ok_or_else(|| Error::new("expected a name")),
+        [ObjectNamePart::Identifier(part)] => Ok(part),
         _ => refuse!("`{name}` has several parts, but there are no databases or catalogs. Use the last part alone"),
     }
 }

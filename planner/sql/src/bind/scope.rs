@@ -24,6 +24,7 @@ pub(super) struct Scope<'a> {
     pub(super) binder: &'a Binder<'a>,
     /// Inner ones come last.
     pub(super) lambda_parameters: Vec<FieldRef>,
+    pub(super) lambda_depth: usize,
     /// The time window that the query groups by.
     pub(super) window: Option<Attribute>,
     pub(super) attributes: &'a [Attribute],
@@ -46,6 +47,7 @@ impl<'a> Scope<'a> {
         Self {
             binder,
             lambda_parameters: Vec::new(),
+            lambda_depth: 0,
             window: None,
             attributes,
             aliases: Vec::new(),

@@ -24,7 +24,7 @@ pub struct SessionAggregate {
 
 impl SessionAggregate {
     /// Builds the node and derives its schema.
-    pub fn try_new(input: LogicalPlan, keys: Vec<Expr>, window_index: usize, calls: Vec<Expr>) -> Result<Self> {
+    pub(crate) fn try_new(input: LogicalPlan, keys: Vec<Expr>, window_index: usize, calls: Vec<Expr>) -> Result<Self> {
         let Aggregate { input, group_expr, aggr_expr, schema, .. } = Aggregate::try_new(Arc::new(input), keys, calls)?;
         Ok(Self { input: Arc::unwrap_or_clone(input), group_expr, window_index, aggr_expr, schema })
     }

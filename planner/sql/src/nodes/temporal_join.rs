@@ -30,7 +30,7 @@ pub struct TemporalJoin {
 
 impl TemporalJoin {
     /// The schema of a temporal join of these inputs.
-    pub fn schema_of(left: &LogicalPlan, right: &LogicalPlan, keep_unmatched: bool) -> Result<DFSchemaRef> {
+    pub(crate) fn schema_of(left: &LogicalPlan, right: &LogicalPlan, keep_unmatched: bool) -> Result<DFSchemaRef> {
         let kind = if keep_unmatched { JoinType::Left } else { JoinType::Inner };
         let schema = build_join_schema(left.schema(), right.schema(), &kind)?;
         Ok(Arc::new(schema.with_functional_dependencies(FunctionalDependencies::empty())?))

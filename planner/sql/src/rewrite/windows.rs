@@ -10,7 +10,7 @@ use datafusion::logical_expr::{Aggregate, Distinct, Expr, LogicalPlan, Unnest};
 use crate::error::refuse;
 use crate::nodes::{SessionAggregate, to_plan};
 use crate::plans::{column, columns, contains, extend, filter, fresh_column, project_as, replace};
-use crate::window::{Kind, Resolved, WindowCall, resolve, window_call};
+use crate::window::{Kind, MAX_WINDOWS_PER_ROW, Resolved, WindowCall, resolve, window_call};
 
 pub(super) fn lower(plan: LogicalPlan, zone: &str) -> Result<LogicalPlan> {
     let step = |plan: LogicalPlan| {
@@ -21,7 +21,32 @@ pub(super) fn lower(plan: LogicalPlan, zone: &str) -> Result<LogicalPlan> {
         };
         Ok(Transformed::yes(plan))
     };
-    Ok(plan.transform_up(step)?.data)
+    let plan = plan.transform_up(step)?.data;
+    check_copies(&plan).map(|()| plan)
+}
+
+/// Sliding windows multiply, unless an aggregate comes between them.
+fn check_copies(plan: &LogicalPlan) -> Result<()> {
+    let mut pending = vec![(plan, 1)];
+    while let Some((plan, above)) = pending.pop() {
+        let windows = |expr| match window_call(expr) {
+            Some(WindowCall::Sliding { size, slide, .. }) => Some((size - 1) / slide + 1),
+            _ => None,
+        };
+        let copies = match plan {
+            LogicalPlan::Aggregate(_) => 1,
+            LogicalPlan::Projection(step) => step.expr.iter().find_map(windows).unwrap_or(1).saturating_mul(above),
+            _ => above,
+        };
+        if copies > MAX_WINDOWS_PER_ROW {
+            refuse!(
+                "the sliding windows of this query together put each row in more than {MAX_WINDOWS_PER_ROW} windows. \
+                 Use longer slides, or aggregate between them"
+            );
+        }
+        pending.extend(plan.inputs().into_iter().map(|input| (input, copies)));
+    }
+    Ok(())
 }
 
 fn only_call(plan: &LogicalPlan) -> Result<Option<Expr>> {

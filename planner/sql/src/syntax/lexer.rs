@@ -7,18 +7,29 @@ use crate::limits::FILE_BYTES;
 
 /// The tokens of `text`, without white space, comments and hints.
 pub(super) fn tokenize(text: &str, file: &str) -> Result<Vec<TokenWithSpan>> {
+    let mut tokens = Vec::new();
+    read(text, file, &mut tokens).map(|()| tokens)
+}
+
+/// The tokens of `text`, as far as it has any.
+pub(super) fn tokens_before_fault(text: &str) -> Vec<TokenWithSpan> {
+    let mut tokens = Vec::new();
+    let _ = read(text, "", &mut tokens);
+    tokens
+}
+
+fn read(text: &str, file: &str, tokens: &mut Vec<TokenWithSpan>) -> Result<()> {
     if text.len() > FILE_BYTES {
         return Err(Error::new(format!("it is longer than the limit of {} MiB", FILE_BYTES >> 20)).within(file));
     }
     let mut lexer = Lexer { rest: text.strip_prefix('\u{feff}').unwrap_or(text), at: Location::new(1, 1) };
-    let mut tokens = Vec::new();
     while !lexer.rest.is_empty() {
         let start = lexer.at;
         if let Some(token) = lexer.token().map_err(|error| error.at(file, start))? {
             tokens.push(TokenWithSpan::new(token, Span::new(start, lexer.at)));
         }
     }
-    Ok(tokens)
+    Ok(())
 }
 
 struct Lexer<'a> {

@@ -1,6 +1,7 @@
 //! Text to syntax trees.
 
 mod dialect;
+mod excerpt;
 mod forms;
 mod interval;
 mod lexer;
@@ -10,6 +11,7 @@ mod tokens;
 
 use datafusion::sql::sqlparser::ast::{Query, SelectItem};
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
+pub use excerpt::with_excerpts;
 pub(crate) use interval::interval_value;
 pub use outline::outline;
 use statement::StatementParser;

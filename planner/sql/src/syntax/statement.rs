@@ -8,8 +8,8 @@ use datafusion::sql::sqlparser::tokenizer::{Location, Token, TokenWithSpan};
 
 use super::dialect::{Parsed, Spark};
 use super::forms::{eat_word, eat_words, type_text};
-use super::tokens::{check_depth, is_word, prepare};
-use crate::error::{Error, Result, unknown};
+use super::tokens::{check_depth, clauses, is_word, prepare};
+use crate::error::{Error, Result, place, unknown};
 use crate::job::{ColumnDeclaration, ColumnKind, Insert, Relation, Sink, Statement, View, WatermarkDeclaration};
 use crate::limits::NESTING;
 use crate::plans::same_name;
@@ -19,6 +19,8 @@ pub(super) struct StatementParser<'a> {
     file: &'a str,
     /// Where the statement ends, which is the place of whatever is missing from it.
     end: Location,
+    /// The clauses of the statement, and its options so far.
+    parts: Vec<(String, Location)>,
 }
 
 impl<'a> StatementParser<'a> {
@@ -26,28 +28,36 @@ impl<'a> StatementParser<'a> {
         let end = tokens.last().map_or(Location::empty(), |token| token.span.end);
         let tokens = prepare(tokens);
         check_depth(&tokens, file)?;
+        let parts = clauses(&tokens);
         let parser = Parser::new(&Spark).with_recursion_limit(4 * NESTING).with_tokens_with_locations(tokens);
-        Ok(Self { parser, file, end })
+        Ok(Self { parser, file, end, parts })
     }
 
     pub(super) fn statement(mut self) -> Result<Statement> {
-        let place = format!("{} line {}", self.file, self.here().line);
+        let start = self.place();
         let statement = if self.eat(&["create"]) {
-            self.create(place)?
+            self.create()?
         } else if self.eat(&["insert", "into"]) {
             if !is_word(&self.parser.peek_nth_token_ref(1).token, "select") {
                 self.eat(&["table"]);
             }
-            let sink = self.name("the name of a sink")?.value;
-            Statement::Insert(Insert { sink, place, file: self.file.to_owned(), query: self.query()? })
+            let (place, sink) = (self.place(), self.name("the name of a sink")?.value);
+            Statement::Insert(Insert {
+                sink,
+                place,
+                parts: self.parts(),
+                file: self.file.to_owned(),
+                query: self.query()?,
+            })
         } else if self.eat(&["set", "time", "zone"]) {
-            Statement::Set { key: "time_zone".to_owned(), value: self.string("a zone in quotes, such as 'UTC'")? }
+            let (place, value) = (self.place(), self.string("a zone in quotes, such as 'UTC'")?);
+            Statement::Set { key: "time_zone".to_owned(), value, place }
         } else if self.eat(&["set"]) {
-            let (key, value) = self.option()?;
-            Statement::Set { key, value }
+            let (place, (key, value)) = (self.place(), self.option()?);
+            Statement::Set { key, value, place }
         } else if self.eat(&["select"]) || self.eat(&["with"]) {
             return Err(
-                Error::new("this query has no sink. Put INSERT INTO and a sink's name before it").within(&place)
+                Error::new("this query has no sink. Put INSERT INTO and a sink's name before it").within(&start)
             );
         } else {
             return Err(self.expected("CREATE, INSERT INTO or SET"));
@@ -69,31 +79,32 @@ impl<'a> StatementParser<'a> {
         self.finish().map(|()| item)
     }
 
-    fn create(&mut self, place: String) -> Result<Statement> {
+    fn create(&mut self) -> Result<Statement> {
         self.eat(&["or", "replace"]);
         let _ = self.eat(&["temporary"]) || self.eat(&["temp"]);
         if self.eat(&["source"]) {
-            self.relation(place).map(Statement::Source)
+            self.relation().map(Statement::Source)
         } else if self.eat(&["table"]) {
-            self.relation(place).map(Statement::Table)
+            self.relation().map(Statement::Table)
         } else if self.eat(&["sink"]) {
-            let name = self.name("the sink's name")?.value;
+            let (place, name) = (self.place(), self.name("the sink's name")?.value);
             if self.sees(&Token::LParen) {
                 return Err(self.error("a sink takes its columns from its query. Leave the list out"));
             }
-            Ok(Statement::Sink(Sink { name, options: self.options()?, place }))
+            Ok(Statement::Sink(Sink { name, options: self.options()?, place, parts: self.parts() }))
         } else if self.eat(&["view"]) {
-            let name = self.name("the view's name")?.value;
+            let (place, name) = (self.place(), self.name("the view's name")?.value);
             let columns = if self.sees(&Token::LParen) { self.names()? } else { Vec::new() };
             self.expect(&["AS"])?;
-            Ok(Statement::View(View { name, place, file: self.file.to_owned(), columns, query: self.query()? }))
+            let (parts, file) = (self.parts(), self.file.to_owned());
+            Ok(Statement::View(View { name, place, parts, file, columns, query: self.query()? }))
         } else {
             Err(self.expected("SOURCE, TABLE, SINK or VIEW"))
         }
     }
 
-    fn relation(&mut self, place: String) -> Result<Relation> {
-        let name = self.name("a name")?.value;
+    fn relation(&mut self) -> Result<Relation> {
+        let (place, name) = (self.place(), self.name("a name")?.value);
         let (mut columns, mut watermark, mut key) = (Vec::<ColumnDeclaration>::new(), None, Vec::new());
         let mut declared = HashSet::new();
         if self.sees(&Token::LParen) {
@@ -122,8 +133,8 @@ impl<'a> StatementParser<'a> {
             })?;
         }
         let primary_key = key.into_iter().map(|name| self.key_column(name, &columns)).collect::<Result<_>>()?;
-        let options = self.options()?;
-        Ok(Relation { name, options, primary_key, place, file: self.file.to_owned(), columns, watermark })
+        let (options, parts) = (self.options()?, self.parts());
+        Ok(Relation { name, options, primary_key, place, parts, file: self.file.to_owned(), columns, watermark })
     }
 
     /// A source that describes itself has no columns yet; the catalog checks its key.
@@ -198,6 +209,7 @@ impl<'a> StatementParser<'a> {
             if !keys.insert(key.to_lowercase()) {
                 return Err(Error::new(format!("the option `{key}` is given twice. Keep one")).at(this.file, at));
             }
+            this.parts.push((key.to_lowercase(), at));
             Ok((key, value))
         })
     }
@@ -284,6 +296,14 @@ impl<'a> StatementParser<'a> {
 
     fn here(&self) -> Location {
         if self.sees(&Token::EOF) { self.end } else { self.parser.peek_token_ref().span.start }
+    }
+
+    fn place(&self) -> String {
+        place(self.file, self.here())
+    }
+
+    fn parts(&self) -> Vec<(String, String)> {
+        self.parts.iter().map(|(part, at)| (part.clone(), place(self.file, *at))).collect()
     }
 
     fn error(&self, message: impl Into<String>) -> Error {

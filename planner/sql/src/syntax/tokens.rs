@@ -1,7 +1,7 @@
 //! Prepares the tokens of one statement for `sqlparser`.
 
 use datafusion::sql::sqlparser::keywords::Keyword;
-use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan};
+use datafusion::sql::sqlparser::tokenizer::{Location, Token, TokenWithSpan};
 
 use crate::error::{Error, Result};
 use crate::limits::{CHAIN_LENGTH, NESTING};
@@ -58,6 +58,16 @@ fn is_keyword(keyword: Keyword, before: &Token, [next, second, third]: [&Token; 
         OVER | ROWS | RANGE | UNBOUNDED | PRECEDING | FOLLOWING | CURRENT | ROW | IGNORE | RESPECT => true,
         _ => false,
     }
+}
+
+/// The clauses that a message may point at.
+pub(super) fn clauses(tokens: &[TokenWithSpan]) -> Vec<(String, Location)> {
+    const CLAUSES: [&str; 7] = ["WATERMARK FOR", "JOIN", "GROUP BY", "ORDER BY", "LIMIT", "DISTINCT", "OVER"];
+    let clause = |pair: &[TokenWithSpan]| {
+        let starts = |clause: &&str| clause.split(' ').zip(pair).all(|(word, token)| is_word(&token.token, word));
+        Some((CLAUSES.into_iter().find(starts)?.trim_end_matches(" FOR").to_owned(), pair[0].span.start))
+    };
+    tokens.windows(2).filter_map(clause).collect()
 }
 
 /// What is open inside one bracket or `CASE`.

@@ -12,10 +12,10 @@ use arrow::datatypes::{
 };
 use datafusion::common::Result;
 use datafusion::logical_expr::ColumnarValue;
-use rillway_time::{format_duration, parse_duration};
+use rillway_time::{MICROS_PER_DAY, format_duration, parse_duration};
 
-use super::MAX_WINDOWS_PER_ROW;
 use super::function::window_fields;
+use super::{MAX_WINDOWS_AT_ONCE, MAX_WINDOWS_PER_ROW};
 use crate::error::{Error, refuse};
 
 type Times = TimestampMicrosecondArray;
@@ -88,8 +88,11 @@ pub(super) fn tumbling(times: &Times, grid: Grid) -> Result<ArrayRef> {
 pub(super) fn sliding(times: &Times, grid: Grid) -> Result<ArrayRef> {
     grid.check_range(times)?;
     let most = times.len().saturating_mul(((grid.size - 1) / grid.slide + 1) as usize);
-    if i32::try_from(most).is_err() {
-        refuse!("a batch of {} rows falls into too many windows. Use a longer slide", times.len());
+    if most > MAX_WINDOWS_AT_ONCE {
+        refuse!(
+            "a batch of {} rows falls into more than {MAX_WINDOWS_AT_ONCE} windows. Use a longer slide",
+            times.len()
+        );
     }
     let mut starts = Vec::with_capacity(most);
     let counts = times.iter().map(|time| {
@@ -162,7 +165,7 @@ fn interval_micros(interval: IntervalMonthDayNano) -> Result<i64> {
     if interval.months != 0 {
         refuse!("months and years have no fixed length. Use calendar_window() for a window of them");
     }
-    let days = i64::from(interval.days).checked_mul(86_400_000_000);
+    let days = i64::from(interval.days).checked_mul(MICROS_PER_DAY);
     days.and_then(|days| days.checked_add(interval.nanoseconds / 1_000)).map_or_else(out_of_range, Ok)
 }
 

@@ -17,6 +17,8 @@ pub(crate) use resolve::{Resolved, resolve};
 
 /// The most sliding windows that one row may fall into.
 pub const MAX_WINDOWS_PER_ROW: i64 = 100_000;
+/// The most sliding windows that the rows of one batch, or the groups of one task and epoch, may fall into.
+pub const MAX_WINDOWS_AT_ONCE: usize = 100_000_000;
 
 /// A call of a window function in an optimized plan. Lengths are in microseconds.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -103,6 +105,6 @@ pub fn window_time(window: Expr) -> Expr {
 }
 
 /// Every function of this module, those that only optimized plans hold included.
-pub fn functions() -> Vec<Arc<ScalarUDF>> {
+pub(crate) fn functions() -> Vec<Arc<ScalarUDF>> {
     [Kind::Window, Kind::Tumbling, Kind::Sliding, Kind::Calendar, Kind::Session, Kind::Time].map(Kind::udf).into()
 }

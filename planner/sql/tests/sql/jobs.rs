@@ -27,7 +27,7 @@ fn a_file_as_editors_save_it_parses() {
                 INSERT INTO `my sink` (SELECT x FROM v)";
     let job = parse_job(text, "job.sql").unwrap();
     let [
-        Statement::Set { key, value },
+        Statement::Set { key, value, .. },
         Statement::Set { key: second, .. },
         Statement::Sink(sink),
         Statement::View(view),
@@ -37,8 +37,8 @@ fn a_file_as_editors_save_it_parses() {
         panic!("{job:?}")
     };
     assert_eq!([key, value, second], ["time_zone", "Asia/Tokyo", "state.backend"]);
-    assert_eq!([&sink.name, &sink.options[0].1, &sink.place], ["my sink", "a;b", "job.sql line 4"]);
-    assert_eq!([&view.name, &insert.sink, &insert.place], ["v", "my sink", "job.sql line 6"]);
+    assert_eq!([&sink.name, &sink.options[0].1, &sink.place], ["my sink", "a;b", "job.sql line 4, column 13"]);
+    assert_eq!([&view.name, &insert.sink, &insert.place], ["v", "my sink", "job.sql line 6, column 13"]);
 }
 
 #[test]
@@ -123,12 +123,12 @@ fn faulty_statements_are_refused_with_their_place() {
         ("CREATE SOURCE s (a TIMESTAMP, WATERMARK FOR a DELAY '-1 second') WITH ()", "cannot be negative"),
         ("CREATE SOURCE s (a TIMESTAMP, WATERMARK FOR a AS a) WITH ()", "expected DELAY"),
         ("CREATE SOURCE s (a INT, b AS sum(a)) WITH ()", "a computed column cannot hold an aggregate"),
-        ("CREATE SOURCE T (a INT) WITH ()", "job.sql line 1: `T` is declared twice"),
+        ("CREATE SOURCE T (a INT) WITH ()", "job.sql line 1, column 15: `T` is declared twice"),
         ("CREATE VIEW v (a, b) AS SELECT 1", "2 column names are given for 1 columns"),
         ("CREATE VIEW v AS SELECT * FROM v", "unknown source, table or view `v`"),
         ("CREATE SINK s (a INT) WITH ()", "takes its columns from its query"),
         ("CREATE SINK s WITH ()\nINSERT INTO s SELECT 1", "line 2, column 1: expected the end of the statement"),
-        ("\nSELECT 1", "line 2: this query has no sink"),
+        ("\nSELECT 1", "line 2, column 1: this query has no sink"),
         ("INSERT INTO s\nSELECT id\nFROM t WHERE nn > 1", "line 3, column 14: unknown column `nn`"),
         ("DROP TABLE t", "expected CREATE, INSERT INTO or SET"),
         ("CREATE SINK s WITH (a = ‘x’)", "typographic quote"),
