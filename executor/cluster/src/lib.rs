@@ -1,8 +1,11 @@
 #![doc = include_str!("../README.md")]
 
 mod address;
+mod attempt;
+mod chore;
 mod driver;
 mod frames;
+mod original;
 mod parcel;
 mod placement;
 mod protocol;

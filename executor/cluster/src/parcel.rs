@@ -84,12 +84,12 @@ fn routes(tasks: usize) -> Result<Vec<u32>> {
     Ok(routes.into_iter().flatten().collect())
 }
 
-/// `parcels` as a batch of [`SCHEMA`], for a round of `tasks` tasks.
-pub(crate) fn pack(parcels: &[Parcel], tasks: usize) -> Result<RecordBatch> {
-    let routes = routes(tasks)?;
+/// `parcels` as a batch of [`SCHEMA`], for a round whose tasks are in the bundles `bundles`.
+pub(crate) fn pack(parcels: &[Parcel], bundles: &[usize]) -> Result<RecordBatch> {
+    let (routes, tasks) = (routes(bundles.iter().max().map_or(0, |last| last + 1))?, bundles.len());
     let labels = parcels.iter().map(|parcel| serde_json::to_string(&parcel.label));
     let columns: Vec<ArrayRef> = vec![
-        Arc::new(UInt32Array::from_iter_values(parcels.iter().map(|parcel| routes[parcel.to % tasks]))),
+        Arc::new(UInt32Array::from_iter_values(parcels.iter().map(|parcel| routes[bundles[parcel.to % tasks]]))),
         Arc::new(UInt32Array::from_iter_values(parcels.iter().map(|parcel| (parcel.to % tasks) as u32))),
         Arc::new(StringArray::from(labels.collect::<Result<Vec<_>, _>>().map_err(garbled)?)),
         Arc::new(LargeBinaryArray::from_iter_values(parcels.iter().map(|parcel| &parcel.body))),

@@ -1,21 +1,22 @@
 //! Which worker gets each task: the one that has its state, as far as that keeps the load even and the worker is quick.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::sync::Arc;
+use std::collections::{BTreeSet, HashMap};
+use std::sync::{Arc, LazyLock};
 
 use async_trait::async_trait;
 use ballista_core::JobId;
-use ballista_core::serde::protobuf::{AvailableVcores, job_status, task_status};
+use ballista_core::serde::protobuf::{AvailableVcores, job_status};
 use ballista_core::serde::scheduler::TaskKey;
 use ballista_scheduler::cluster::{BoundTask, DistributionPolicy};
-use ballista_scheduler::scheduler_server::timestamp_millis;
 use ballista_scheduler::state::execution_graph::{ExecutionGraphBox, TaskDescription, create_task_info};
 use ballista_scheduler::state::execution_stage::RunningStage;
 use ballista_scheduler::state::task_manager::JobInfoCache;
 use datafusion::error::Result;
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
+use datafusion::prelude::SessionConfig;
 use serde::{Deserialize, Serialize};
 
+use crate::original::Original;
 use crate::protocol::Grant;
 use crate::round::RoundExec;
 
@@ -24,8 +25,8 @@ use crate::round::RoundExec;
 pub(crate) const SLOTS_PER_CORE: usize = 16;
 /// How often Ballista tries a task that fails on its storage.
 pub(crate) const TRIES: usize = 4;
-/// A task lags once it has run twice as long as most others of its round, and this much more.
-const LAG_MILLIS: u128 = 20;
+/// Ballista sends each task every setting of its session. Workers know their own, so this has as few as can be.
+static SETTINGS: LazyLock<Arc<SessionConfig>> = LazyLock::new(Arc::default);
 
 /// What the driver knows that bears on placement.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -34,6 +35,7 @@ pub(crate) struct Hints {
     pub(crate) work: u64,
     pub(crate) role: Role,
     pub(crate) owners: Vec<Option<String>>,
+    pub(crate) usual_millis: Option<u64>,
     /// Workers that were slow lately.
     pub(crate) avoid: BTreeSet<String>,
 }
@@ -82,40 +84,27 @@ fn assign(owners: &[Option<String>], workers: &[Candidate<'_>]) -> Vec<usize> {
     kept.into_iter().filter_map(|at| at.or_else(&mut least_loaded)).collect()
 }
 
-/// How far an original job has come.
-#[derive(Default)]
-struct Original {
-    /// By stage and task: its worker, and whether it has finished.
-    tasks: BTreeMap<(usize, usize), (String, bool)>,
-    laggards: BTreeSet<String>,
+/// Tasks of one round that Ballista places as one.
+pub(crate) struct Bundle {
+    pub(crate) tasks: Vec<usize>,
+    pub(crate) owner: Option<String>,
 }
 
-impl Original {
-    fn of(graph: &ExecutionGraphBox) -> Self {
-        let mut original = Self::default();
-        for (&stage, tasks) in graph.stages().iter().filter_map(|(id, stage)| Some((id, stage.task_infos()?))) {
-            let (mut took, mut running) = (Vec::new(), Vec::new());
-            for task in tasks {
-                let (worker, has_finished) = match &task.task_status {
-                    task_status::Status::Running(status) => (name_and_cores(&status.executor_id).0, false),
-                    task_status::Status::Successful(status) => (name_and_cores(&status.executor_id).0, true),
-                    task_status::Status::Failed(_) => continue,
-                };
-                match has_finished {
-                    true => took.push(task.finish_time.saturating_sub(task.scheduled_time)),
-                    false => running.push((worker, u128::from(timestamp_millis()).saturating_sub(task.scheduled_time))),
-                }
-                let places = task.global_input_partition_ids.iter();
-                original.tasks.extend(places.map(|&number| ((stage, number), (worker.to_owned(), has_finished))));
-            }
-            took.sort_unstable();
-            if let Some(usual) = took.get(took.len() / 2).filter(|_| took.len() >= running.len()) {
-                let lagging = running.into_iter().filter(|(_, age)| *age > 2 * usual + LAG_MILLIS);
-                original.laggards.extend(lagging.map(|(worker, _)| worker.to_owned()));
-            }
+/// Shares tasks among `workers`, and bundles them for each core. The first bundle has the first task.
+pub(crate) fn bundle(owners: &[Option<String>], workers: &[(String, usize)]) -> Vec<Bundle> {
+    let workers = Vec::from_iter(workers.iter().map(|(name, cores)| Candidate { name, cores: *cores, busy: 0 }));
+    // Where nothing ties them, the scheduler chooses, as it knows of other queries.
+    let (is_tied, mut shares) = (owners.iter().any(Option::is_some), vec![Vec::new(); workers.len()]);
+    assign(owners, &workers).into_iter().enumerate().for_each(|(task, at)| shares[at].push(task));
+    let mut bundles = Vec::new();
+    for (worker, tasks) in workers.iter().zip(shares) {
+        for core in 0..worker.cores.min(tasks.len()) {
+            let tasks = tasks.iter().copied().skip(core).step_by(worker.cores).collect();
+            bundles.push(Bundle { tasks, owner: is_tied.then(|| worker.name.to_owned()) });
         }
-        original
     }
+    bundles.sort_by_key(|bundle| bundle.tasks[0]);
+    bundles
 }
 
 fn hints_of(graph: &ExecutionGraphBox) -> Option<&Hints> {
@@ -188,13 +177,14 @@ fn bind(
         quick.extend(0..ids.len());
     }
     let workers = Vec::from_iter(quick.iter().map(|&at| candidate(at)));
-    let (places, cores) = (assign(owners, &workers), workers.iter().map(|worker| worker.cores).sum());
+    let places = assign(owners, &workers);
 
     let (mut bound, mut waiting) = (Vec::new(), Vec::new());
     for task in stage.pending.next_slice(usize::MAX) {
-        let (failures, earlier) = (stage.task_failure_numbers[task], original.tasks.get(&(stage.stage_id, task)));
-        let stays = earlier.filter(|(worker, has_finished)| *has_finished || !original.laggards.contains(worker));
-        let same = stays.and_then(|(worker, _)| ids.iter().position(|id| name_and_cores(id).0 == worker));
+        let (failures, earlier) = (stage.task_failure_numbers[task], original.workers.get(&(stage.stage_id, task)));
+        // A laggard would be as slow to hand over what it has finished.
+        let stays = earlier.filter(|worker| !original.laggards.contains(*worker));
+        let same = stays.and_then(|worker| ids.iter().position(|id| name_and_cores(id).0 == worker));
         // A task that has failed tries the next worker.
         let place = same.filter(|_| failures == 0).or(places.get(task).map(|at| quick[(at + failures) % quick.len()]));
         let Some(at) = place.filter(|&at| budgets[at].vcores > 0) else {
@@ -202,9 +192,13 @@ fn bind(
             continue;
         };
         budgets[at].vcores -= 1;
-        let instead_of = earlier.filter(|_| stays.is_none()).map(|(worker, _)| worker.clone());
-        let granted = round.granted(Grant { cores, instead_of, is_last_try: failures + 1 >= TRIES });
-        let task_id = stage.task_infos.len();
+        let (task_id, slow) = (stage.task_infos.len(), earlier.filter(|_| stays.is_none()));
+        let granted = round.granted(Grant {
+            workers: workers.iter().filter(|_| task == 0).map(|it| (it.name.to_owned(), it.cores)).collect(),
+            instead_of: slow.cloned().filter(|worker| worker != name_and_cores(&ids[at]).0),
+            is_repeated: task_id >= owners.len() || stage.stage_attempt_num > 0,
+            is_last_try: failures + 1 >= TRIES,
+        });
         let mut info = create_task_info(ids[at].clone(), task_id);
         (info.global_input_partition_ids, info.vcores_consumed) = (vec![task], 1);
         stage.task_infos.push(info);
@@ -216,7 +210,7 @@ fn bind(
             global_input_partition_ids: vec![task],
             vcores_consumed: 1,
             plan: replace_children_if_necessary(Arc::clone(&plan), vec![granted])?,
-            session_config: Arc::clone(&stage.session_config),
+            session_config: Arc::clone(&SETTINGS),
         };
         bound.push((ids[at].clone(), description));
     }

@@ -5,19 +5,22 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use rillway_connector::{CommitId, Epoch, EventTime, Generation, Split, Staged};
+use rillway_connector::{Epoch, EventTime, Generation, SinkContext, Split, Staged};
 use rillway_driver::progress::Figures;
-use rillway_driver::{Error, Outlook, Reading, Work};
+use rillway_driver::{Error, Outlook, Reading, Work, sink_folder};
 use rillway_metrics::LogLine;
 use rillway_operators::Tick;
 use rillway_planner::Plan;
 use rillway_stages::Stages;
 use rillway_state::{Manifest, Segment};
+use rillway_storage::Folder;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
+use crate::chore::{Chore, Reply};
+
 /// A job as its user wrote it. Each worker plans it anew, so that `${NAME}` reads the worker's environment.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct JobFile {
     /// The file's name, for messages.
     pub name: String,
@@ -27,8 +30,25 @@ pub struct JobFile {
     pub settings: Vec<(String, String)>,
     /// Where its relative paths start.
     pub directory: PathBuf,
-    /// The path or URL of its checkpoint.
-    pub checkpoint: String,
+    /// The path or URL of its checkpoint. A job without one is refused.
+    pub checkpoint: Option<String>,
+}
+
+/// Its text may hold a secret.
+impl std::fmt::Debug for JobFile {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("JobFile").field("name", &self.name).finish_non_exhaustive()
+    }
+}
+
+impl JobFile {
+    pub(crate) fn checkpoint(&self) -> Result<&str, Error> {
+        self.checkpoint.as_deref().ok_or_else(no_checkpoint)
+    }
+}
+
+pub(crate) fn no_checkpoint() -> Error {
+    Error::Refused("a cluster's workers share state and output through the checkpoint. Add --checkpoint".to_owned())
 }
 
 /// One run of one query.
@@ -41,6 +61,14 @@ pub(crate) struct Run {
     pub(crate) is_continuous: bool,
     /// What tells whether a worker came to the same plan.
     pub(crate) plan: u64,
+}
+
+impl Run {
+    /// What a sink is told on a worker. `folder` is the query's.
+    pub(crate) fn sink_context(&self, folder: &Folder, sink: &str) -> SinkContext {
+        let (query_id, scratch) = (self.query_id.clone(), sink_folder(folder, sink));
+        SinkContext { query_id, generation: self.generation, is_fresh: false, scratch }
+    }
 }
 
 pub(crate) fn plan_digest(plan: &Plan, stages: &Stages) -> u64 {
@@ -70,14 +98,17 @@ pub(crate) struct Assignment {
     pub(crate) duty: Duty,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) enum Duty {
-    /// Plan the job, and say how large the cluster is.
+    /// Nothing: the grant says which workers there are.
+    Survey,
+    /// Plan the job.
     Greet,
     /// Free all that is kept of the run.
     Release,
-    Epoch(Arc<EpochDuty>, BTreeMap<String, Manifest>),
-    Publish(Publication),
+    Epoch(Arc<EpochDuty>, Arc<BTreeMap<String, Manifest>>),
+    /// With a number that is the same in each job that asks for it.
+    Chore(u64, Box<Chore>),
     /// Connect to the driver, and read what it says for as long as it does.
     Lane {
         driver: SocketAddr,
@@ -116,15 +147,6 @@ impl Step {
         let (epoch, processing_time) = (self.epoch, self.processing_time);
         Tick { epoch, step: self.number, previous_watermark: self.watermark, watermark, processing_time }
     }
-}
-
-#[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Publication {
-    pub(crate) sink: String,
-    /// The first epoch that a rollback may undo, if any.
-    pub(crate) retained_from: Option<Epoch>,
-    pub(crate) commit: CommitId,
-    pub(crate) epochs: Vec<(Epoch, Vec<Staged>)>,
 }
 
 /// What one task is told of itself. Ballista numbers each task's partitions anew, so this is all that says which it is.
@@ -193,6 +215,7 @@ pub(crate) struct Report {
     /// For each table, the files of its changes and how many rows it then has.
     pub(crate) state: BTreeMap<String, (Vec<Segment>, u64)>,
     pub(crate) wakes_at: Option<EventTime>,
+    pub(crate) reply: Reply,
     pub(crate) figures: Figures,
     pub(crate) logs: Vec<LogLine>,
 }
@@ -200,10 +223,12 @@ pub(crate) struct Report {
 /// What the scheduler adds to a task as it places it.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Grant {
-    /// How many cores the workers have that the run uses.
-    pub(crate) cores: usize,
+    /// The workers that the run uses, with their cores. Only the first task of a round is told.
+    pub(crate) workers: Vec<(String, usize)>,
     /// The slow worker from which it was taken.
     pub(crate) instead_of: Option<String>,
+    /// Whether some task of its round has been started twice.
+    pub(crate) is_repeated: bool,
     /// Whether Ballista will not try it again.
     pub(crate) is_last_try: bool,
 }

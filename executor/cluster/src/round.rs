@@ -1,7 +1,8 @@
 //! The one plan node that rillway adds to Ballista, and its codec.
 //!
 //! A job is a chain of rounds with a shuffle between each two. Whatever is bound for a later round, or for the driver,
-//! is passed along the chain, so the plan is never more than a line.
+//! is passed along the chain, so the plan is never more than a line. What Ballista takes for one task is a bundle of a
+//! round's tasks, one for each core, as it costs far more than they may.
 
 use std::fmt;
 use std::sync::Arc;
@@ -27,7 +28,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
 
 use crate::parcel::{self, ROUTE, SCHEMA};
-use crate::placement::Hints;
+use crate::placement::{Bundle, Hints};
 use crate::protocol::{Assignment, Grant, Order, garbled};
 use crate::worker::Worker;
 
@@ -37,8 +38,8 @@ const MARK: u8 = 0;
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Round {
     pub(crate) number: usize,
-    /// How many tasks the next round has, if there is one.
-    pub(crate) next: Option<usize>,
+    /// The bundle of each task of the next round, if there is one.
+    pub(crate) next: Vec<usize>,
     pub(crate) hints: Hints,
     pub(crate) grant: Grant,
     /// An [`Assignment`], which the scheduler need not read.
@@ -49,8 +50,26 @@ pub(crate) struct Round {
 pub(crate) struct Draft {
     pub(crate) assignment: Assignment,
     pub(crate) orders: Vec<Order>,
-    /// The worker that last ran each task.
-    pub(crate) owners: Vec<Option<String>>,
+    pub(crate) bundles: Vec<Bundle>,
+    /// How long the round takes as a rule, if that is known.
+    pub(crate) usual_millis: Option<u64>,
+}
+
+impl Draft {
+    /// A round that has a task for each of `owners`, in a bundle of its own, and follows the attempt `base`.
+    pub(crate) fn apart(assignment: Assignment, owners: Vec<Option<String>>, base: Option<u64>) -> Self {
+        let orders = (0..owners.len()).map(|task| Order { task, share: None, base }).collect();
+        let bundles = owners.into_iter().enumerate().map(|(task, owner)| Bundle { tasks: vec![task], owner }).collect();
+        Self { assignment, orders, bundles, usual_millis: None }
+    }
+
+    fn bundle_of_each_task(&self) -> Vec<usize> {
+        let mut places = vec![0; self.orders.len()];
+        for (place, bundle) in self.bundles.iter().enumerate() {
+            bundle.tasks.iter().for_each(|&task| places[task] = place);
+        }
+        places
+    }
 }
 
 fn external(error: impl std::error::Error + Send + Sync + 'static) -> DataFusionError {
@@ -62,22 +81,24 @@ pub(crate) fn chain(drafts: &[Draft], hints: &Hints) -> Result<Arc<dyn Execution
     let schema = Arc::new(Schema::new(vec![Field::new("order", DataType::Utf8, false)]));
     let mut plan: Option<Arc<dyn ExecutionPlan>> = None;
     for (number, draft) in drafts.iter().enumerate() {
-        let partition = |order: &Order| {
-            let column = StringArray::from(vec![serde_json::to_string(order).map_err(external)?]);
+        let partition = |bundle: &Bundle| {
+            let orders = Vec::from_iter(bundle.tasks.iter().map(|&task| &draft.orders[task]));
+            let column = StringArray::from(vec![serde_json::to_string(&orders).map_err(external)?]);
             Ok(vec![RecordBatch::try_new(schema.clone(), vec![Arc::new(column)])?])
         };
         // Ballista cuts only its own kinds of leaf to each task's share.
-        let orders = draft.orders.iter().map(partition).collect::<Result<Vec<_>>>()?;
+        let orders = draft.bundles.iter().map(partition).collect::<Result<Vec<_>>>()?;
         let mut inputs: Vec<Arc<dyn ExecutionPlan>> =
             vec![MemorySourceConfig::try_new_exec(&orders, schema.clone(), None)?];
         if let Some(earlier) = plan {
             let by_route = Partitioning::Hash(vec![Arc::new(Column::new(ROUTE, 0))], orders.len());
             inputs.push(Arc::new(RepartitionExec::try_new(earlier, by_route)?));
         }
+        let owners = draft.bundles.iter().map(|bundle| bundle.owner.clone()).collect();
         let round = Round {
             number,
-            next: drafts.get(number + 1).map(|next| next.orders.len()),
-            hints: Hints { owners: draft.owners.clone(), ..hints.clone() },
+            next: drafts.get(number + 1).map(Draft::bundle_of_each_task).unwrap_or_default(),
+            hints: Hints { owners, usual_millis: draft.usual_millis, ..hints.clone() },
             grant: Grant::default(),
             assignment: to_raw_value(&draft.assignment).map_err(external)?.into(),
         };
@@ -86,7 +107,7 @@ pub(crate) fn chain(drafts: &[Draft], hints: &Hints) -> Result<Arc<dyn Execution
     plan.ok_or_else(|| external(garbled("a job has no round")))
 }
 
-/// Its first input has each task's order, and its second, unless it is the first round, each task's parcels.
+/// Its first input has each bundle's orders, and its second, unless it is the first round, their parcels.
 pub(crate) struct RoundExec {
     pub(crate) round: Arc<Round>,
     inputs: Vec<Arc<dyn ExecutionPlan>>,
@@ -109,7 +130,14 @@ impl RoundExec {
     }
 
     pub(crate) fn granted(&self, grant: Grant) -> Arc<dyn ExecutionPlan> {
-        let round = Round { grant, hints: Hints::default(), assignment: self.round.assignment.clone(), ..*self.round };
+        let Round { number, next, assignment, .. } = &*self.round;
+        let round = Round {
+            number: *number,
+            next: next.clone(),
+            grant,
+            hints: Hints::default(),
+            assignment: assignment.clone(),
+        };
         Arc::new(Self::new(Arc::new(round), self.inputs.clone(), None))
     }
 }
@@ -161,15 +189,15 @@ impl ExecutionPlan for RoundExec {
         let (inputs, round) = (inputs.collect::<Result<Vec<_>>>()?, Arc::clone(&self.round));
         let task = async move {
             let inputs = futures::future::try_join_all(inputs.into_iter().map(collect)).await?;
-            let order = match inputs.first().map(Vec::as_slice) {
+            let orders = match inputs.first().map(Vec::as_slice) {
                 Some([only]) if only.num_rows() == 1 => only.column(0).as_string_opt::<i32>().map(|it| it.value(0)),
                 _ => None,
             };
-            let order = serde_json::from_str(order.unwrap_or_default()).map_err(|cause| external(garbled(cause)))?;
+            let orders = serde_json::from_str(orders.unwrap_or_default()).map_err(|cause| external(garbled(cause)))?;
             let parcels = parcel::unpack(inputs.get(1).map_or(&[], Vec::as_slice)).map_err(external)?;
             // Ballista tries a task again only after this kind of error.
-            let parcels = worker.run(Arc::clone(&round), order, parcels).await.map_err(std::io::Error::other)?;
-            parcel::pack(&parcels, round.next.unwrap_or(1)).map_err(external)
+            let parcels = worker.run(Arc::clone(&round), orders, parcels).await.map_err(std::io::Error::other)?;
+            parcel::pack(&parcels, if round.next.is_empty() { &[0] } else { &round.next }).map_err(external)
         };
         Ok(Box::pin(RecordBatchStreamAdapter::new(SCHEMA.clone(), futures::stream::once(task))))
     }

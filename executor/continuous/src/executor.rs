@@ -20,11 +20,18 @@ use crate::workers::{Report, Workers};
 
 /// What the continuous executor needs to know besides a [`Setup`].
 #[derive(Debug, Clone, Copy)]
+#[non_exhaustive]
 pub struct Tuning {
     /// Whether the query's sink shows rows as they are made, rather than at the commit.
     pub shows_at_once: bool,
     /// The size of each thread's stack.
     pub stack_bytes: usize,
+}
+
+impl Default for Tuning {
+    fn default() -> Self {
+        Self { shows_at_once: false, stack_bytes: 8 << 20 }
+    }
 }
 
 /// The continuous executor.

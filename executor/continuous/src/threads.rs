@@ -14,7 +14,8 @@ impl Threads {
         Self { stack_bytes, alive: watch::Sender::default() }
     }
 
-    /// Starts a thread that ends when its channel closes.
+    /// Starts a thread that ends when its channel closes. The caller holds that open, as glibc may crash if a thread
+    /// ends while it is being detached.
     pub(crate) fn spawn(&self, name: String, task: impl FnOnce() + Send + 'static) -> Result<()> {
         let alive = self.alive.subscribe();
         let started = std::thread::Builder::new().name(name).stack_size(self.stack_bytes).spawn(move || {

@@ -27,6 +27,7 @@ impl Default for Cadence {
 
 /// A period, as `5 epochs` or `2 seconds`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Every {
     /// This many epochs.
     Epochs(NonZero<u32>),

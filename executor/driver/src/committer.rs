@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use rillway_connector::{CommitId, Epoch, OpenSink, StagedEpoch};
+use rillway_connector::{CommitId, Epoch, OpenSink, Source, Staged, StagedEpoch};
 use rillway_log::{Commit, CommittedEpoch, EpochPlan, History, Log, Snapshot};
 use rillway_state::{Manifest, TableSpec};
 use serde_json::Value;
@@ -35,6 +35,7 @@ pub(crate) struct Committer {
     backfill: Option<String>,
     at_once: Option<String>,
     specs: Vec<TableSpec>,
+    sources: BTreeMap<String, Arc<dyn Source>>,
     sinks: Arc<Sinks>,
     listener: Listener,
     period: Every,
@@ -72,6 +73,7 @@ impl Committer {
             backfill: query.backfill.clone(),
             at_once: query.shows_at_once.then(|| query.sink.clone()),
             specs: query.executor.tables().into_iter().map(|table| table.spec).collect(),
+            sources: query.sources.iter().map(|(name, it)| (name.clone(), Arc::clone(&it.source))).collect(),
             sinks,
             listener: Arc::clone(&query.listener),
             period: query.commit_period(),
@@ -196,8 +198,9 @@ impl Committer {
         let save = async {
             if flushes { self.saver.flush().await } else { self.saver.before_commit().await }.map(|()| began.elapsed())
         };
-        let stage = async { note_staged(&mut epochs, writers).await.map(|()| began.elapsed()) };
-        let (commit_state, stage_output) = match tokio::try_join!(save, stage) {
+        let (plans, staged): (Vec<_>, Vec<_>) = epochs.iter_mut().map(|it| (&it.plan, &mut it.staged)).unzip();
+        let stage = async { note_staged(staged, writers).await.map(|()| began.elapsed()) };
+        let (commit_state, stage_output, ()) = match tokio::try_join!(save, stage, confirm(&self.sources, plans)) {
             Ok(times) => times,
             Err(error) => {
                 // These epochs failed like any other, so they run again as planned. The first error matters more.
@@ -316,12 +319,26 @@ fn files(record: &Record) -> BTreeMap<&String, &Manifest> {
     record.tables.iter().map(|(name, table)| (name, &table.files)).collect()
 }
 
+/// Asks each source whether what was read for `plans` may be committed.
+async fn confirm(sources: &BTreeMap<String, Arc<dyn Source>>, plans: Vec<&EpochPlan>) -> Result<()> {
+    for (name, source) in sources {
+        let ranges = Vec::from_iter(plans.iter().filter_map(|plan| plan.ranges.get(name)).flatten());
+        if !ranges.is_empty() {
+            source.confirm(&ranges).await?;
+        }
+    }
+    Ok(())
+}
+
 /// Waits for each epoch's writers, and notes what they staged.
-async fn note_staged(epochs: &mut [CommittedEpoch], writers: Vec<Vec<(String, Finishing)>>) -> Result<()> {
-    for (epoch, writers) in epochs.iter_mut().zip(writers) {
+async fn note_staged(
+    epochs: Vec<&mut BTreeMap<String, Vec<Staged>>>,
+    writers: Vec<Vec<(String, Finishing)>>,
+) -> Result<()> {
+    for (epoch, writers) in epochs.into_iter().zip(writers) {
         for (sink, writer) in writers {
             if let Some(staged) = writer.await? {
-                epoch.staged.entry(sink).or_default().push(staged);
+                epoch.entry(sink).or_default().push(staged);
             }
         }
     }

@@ -171,13 +171,15 @@ impl Epochs {
             let steps = &mut self.steps;
             let until = deadline.or_else(|| steps.open.as_ref().map(|_| steps.epoch_ends_at(Instant::now())));
             let wake = async {
+                // In a set order, so that a simulation replays. Receipts come to an end, so they starve nothing.
                 tokio::select! {
+                    biased;
+                    receipt = steps.queue.receipts.recv() => Wake::Receipt(receipt),
+                    Ok(_) = stop.wait_for(|stop| *stop) => Wake::Look,
                     () = sleep_until(until.unwrap_or_else(Instant::now).into()), if until.is_some() => Wake::Look,
                     () = steps.inputs.ready(&steps.watermarks), if deadline.is_none() => Wake::Look,
                     () = steps.waiters.look_wanted(), if deadline.is_none() => Wake::Look,
                     () = sleep_until(next_clock_poll().into()), if deadline.is_none() && heeds_clock => Wake::Clock,
-                    Ok(_) = stop.wait_for(|stop| *stop) => Wake::Look,
-                    receipt = steps.queue.receipts.recv() => Wake::Receipt(receipt),
                 }
             };
             match steps.readers.serve_during(steps.query.executor.as_mut(), wake).await? {

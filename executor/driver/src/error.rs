@@ -36,6 +36,7 @@ impl Error {
             Self::Refused(_)
                 | Self::Connector(rillway_connector::Error::Invalid(_))
                 | Self::Log(rillway_log::Error::InUse(_) | rillway_log::Error::TooNew { .. })
+                | Self::State(rillway_state::Error::TooNew { .. })
         )
     }
 

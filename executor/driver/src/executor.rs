@@ -37,8 +37,8 @@ pub trait Executor: Send {
         false
     }
 
-    /// Tells a remote executor which run it serves, before it is prepared. It may put stand-ins in the place of `sinks`.
-    fn attach(&mut self, _attachment: crate::Attachment, _sinks: &mut BTreeMap<String, Arc<dyn OpenSink>>) {}
+    /// Tells a remote executor which run it serves, before it is prepared. It may take over some of the driver's work.
+    fn attach(&mut self, _attachment: crate::Attachment, _work: crate::Delegable<'_>) {}
 
     /// Reads a step's ranges as far as the first stateful operators, and says what each source had.
     async fn read(&mut self, work: &Work) -> Result<BTreeMap<String, Reading>>;

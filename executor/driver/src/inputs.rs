@@ -75,6 +75,10 @@ impl Inputs {
         })
     }
 
+    pub(crate) fn cursors(&mut self) -> Vec<(&String, &mut Box<dyn Cursor>)> {
+        self.inputs.iter_mut().map(|(name, input)| (name, &mut input.cursor)).collect()
+    }
+
     pub(crate) async fn freeze(&mut self, now: EventTime) -> Result<()> {
         for input in self.inputs.values_mut() {
             input.cursor.freeze().await?;
@@ -238,14 +242,14 @@ impl Inputs {
         self.inputs.iter().filter_map(|(name, input)| Some((name.clone(), horizon(input)?))).collect()
     }
 
-    /// What is known of the sources that have watermarks.
+    /// What is known of the sources that have watermarks. `is_resumed` says that an earlier run planned the epoch.
     pub(crate) fn observe<'a>(
         &'a self,
         readings: &'a BTreeMap<String, Reading>,
-        is_replay: bool,
+        is_resumed: bool,
     ) -> impl Iterator<Item = Observation<'a>> {
         self.inputs.iter().filter_map(move |(name, input)| {
-            let (status, reading) = ((!is_replay).then_some(&input.status), readings.get(name));
+            let (status, reading) = ((!is_resumed).then_some(&input.status), readings.get(name));
             let Input { surveyed_at, ref unsettled, .. } = *input;
             Some(Observation {
                 name,

@@ -49,6 +49,7 @@ impl StateRead {
 
 /// What a [`StateRead`] found.
 #[derive(Debug, Clone, Default)]
+#[non_exhaustive]
 pub struct Seen {
     /// The rows, which may be more than its limit.
     pub rows: Vec<RecordBatch>,
@@ -69,6 +70,7 @@ pub struct Allowance {
 
 /// Why the stores gave no answer.
 #[derive(Debug, Clone)]
+#[non_exhaustive]
 pub enum Shortfall {
     /// The executor's stores cannot be asked.
     Unreachable,

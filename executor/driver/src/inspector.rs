@@ -28,6 +28,7 @@ pub struct Inspector(mpsc::Sender<Request>);
 
 /// What a query held just after one committed epoch.
 #[derive(Debug)]
+#[non_exhaustive]
 pub struct Inspected {
     /// That epoch, unless none has run.
     pub epoch: Option<Epoch>,

@@ -32,7 +32,7 @@ impl Record {
 }
 
 fn folder_of(checkpoint: &Folder, spec: &TableSpec) -> Folder {
-    checkpoint.child("state").child(&spec.name)
+    crate::state_folder(checkpoint).child(&spec.name)
 }
 
 impl Inheritance {

@@ -16,6 +16,11 @@ const EPOCHS_PER_COMMIT: u32 = 12;
 /// The gaps that are worth leaving for that.
 const GAPS: std::ops::Range<Duration> = Duration::from_millis(2)..Duration::from_millis(100);
 
+/// The end of `interval`. One too long for the clock ends after a century, which is as good as never.
+fn after(began: Instant, interval: Duration) -> Instant {
+    began + interval.min(Duration::from_secs(100 * 365 * 86_400))
+}
+
 impl Steps {
     /// The time between epochs that the user asked for, directly or by spacing the commits at which rows show.
     fn interval(&self) -> Option<Duration> {
@@ -37,7 +42,7 @@ impl Steps {
         let together = if let Every::Epochs(count) = self.query.commit_period() { count.get() as usize } else { 1 };
         match self.interval() {
             _ if is_full || !self.query.executor.is_continuous() => began,
-            Some(interval) => began + interval,
+            Some(interval) => after(began, interval),
             None if self.unpublished < together => began,
             None => began + MAX_AGE,
         }
@@ -49,12 +54,12 @@ impl Steps {
         if self.query.executor.is_continuous() {
             // A limit on an epoch's rows and an interval make a limit on the rate.
             let Trigger::Interval(interval) = self.query.trigger else { return None };
-            return self.last_began.filter(|_| is_limited).map(|last| last + interval);
+            return self.last_began.filter(|_| is_limited).map(|last| after(last, interval));
         }
         match (self.query.trigger, self.interval()) {
-            (Trigger::Interval(interval), _) => Some(began + interval),
+            (Trigger::Interval(interval), _) => Some(after(began, interval)),
             _ if has_backlog => None,
-            (_, Some(interval)) => self.last_began.filter(|last| *last == began).map(|last| last + interval),
+            (_, Some(interval)) => self.last_began.filter(|last| *last == began).map(|last| after(last, interval)),
             (_, None) => {
                 let gap = (self.commit_time / EPOCHS_PER_COMMIT).min(GAPS.end);
                 (self.unpublished > 1 && gap >= GAPS.start && self.last_began == Some(began)).then(|| began + gap)

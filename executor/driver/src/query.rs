@@ -14,6 +14,7 @@ use crate::{Cadence, Every, Executor, Progress, WatermarkOptions};
 pub type Listener = Arc<dyn Fn(&Progress) -> Result<(), String> + Send + Sync>;
 
 /// One run of a query. [`Query::recover`] starts it.
+#[non_exhaustive]
 pub struct Query {
     /// Its name, for progress reports.
     pub name: String,
@@ -58,6 +59,33 @@ pub struct Query {
 }
 
 impl Query {
+    /// A query named after its one sink, which gets rows of this `mode` from `executor`. It has no source and no
+    /// checkpoint until those fields are set.
+    pub fn new(name: &str, sink: Arc<dyn Sink>, mode: OutputMode, executor: Box<dyn Executor>) -> Self {
+        Self {
+            name: name.to_owned(),
+            checkpoint: None,
+            sources: BTreeMap::new(),
+            sink: name.to_owned(),
+            sinks: BTreeMap::from([(name.to_owned(), sink)]),
+            mode,
+            shows_at_once: false,
+            unrepeatable: Some("nothing is known of its plan".to_owned()),
+            hints: BTreeMap::new(),
+            succession: crate::Succession::default(),
+            cadence: Cadence::default(),
+            connectors: crate::Connectors::default(),
+            backfill: None,
+            executor,
+            trigger: Trigger::default(),
+            drain: false,
+            clock: Arc::new(SystemClock),
+            listener: Arc::new(|_| Ok(())),
+            pipeline: Arc::default(),
+            observer: None,
+        }
+    }
+
     /// How often epochs are committed, at most. An object store bills each request.
     pub(crate) fn commit_period(&self) -> Every {
         let is_remote = self.checkpoint.as_ref().is_some_and(Folder::is_remote);
@@ -92,6 +120,7 @@ impl Query {
 
 /// A source, and how one query reads it.
 #[derive(Clone)]
+#[non_exhaustive]
 pub struct QuerySource {
     /// The source.
     pub source: Arc<dyn Source>,
@@ -101,6 +130,17 @@ pub struct QuerySource {
     pub max_bytes: u64,
     /// Its watermark, if it has one.
     pub watermark: Option<WatermarkOptions>,
+}
+
+impl QuerySource {
+    /// The bound on an epoch's bytes, unless another is set.
+    pub const DEFAULT_BYTES: u64 = 128 << 20;
+
+    /// `source`, with a watermark if it has a `delay`, in microseconds.
+    pub fn new(source: Arc<dyn Source>, delay: Option<i64>) -> Self {
+        let watermark = delay.map(|delay| WatermarkOptions { delay, waits_at_cuts: true, ..Default::default() });
+        Self { source, max_rows: None, max_bytes: Self::DEFAULT_BYTES, watermark }
+    }
 }
 
 /// When epochs start. A continuous executor takes input as it arrives, so there it says when they end.

@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use rillway_connector::EventTime;
-use rillway_log::{Claim, History, Timeline};
+use rillway_log::{Claim, Fence, History, Log};
 use rillway_storage::Folder;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
@@ -17,17 +18,21 @@ use crate::history::{Keeper, check_backfill, publish_leftovers, sink_context};
 use crate::inputs::Inputs;
 use crate::queue::{self, Inbox};
 use crate::record::Record;
-use crate::remote::{Attachment, check_saved};
+use crate::remote::{check_saved, hand_over};
 use crate::replay::replay;
 use crate::saver::{Moment, Saver};
 use crate::steps::Steps;
 use crate::{Error, Query, Result};
+
+/// How long a run that has failed tries to learn whether it was still the writer.
+const LAST_CHECK: Duration = Duration::from_secs(2);
 
 /// A query that holds its checkpoint and is ready for its next epoch.
 pub struct Recovered {
     epochs: Epochs,
     committer: Committer,
     inbox: Inbox,
+    fence: Fence,
     witness: Witness,
 }
 
@@ -37,31 +42,48 @@ impl Query {
     /// A query that does not fit the checkpoint is refused before anything in it changes.
     pub async fn recover(mut self) -> Result<Recovered> {
         let mut witness = Witness::starting(&mut self);
-        let (epochs, committer, inbox) = witness.recovers(Box::pin(self.take_over())).await?;
-        Ok(Recovered { epochs, committer, inbox, witness })
+        let ((epochs, committer, inbox), fence) = witness.recovers(Box::pin(self.take_over())).await?;
+        Ok(Recovered { epochs, committer, inbox, fence, witness })
     }
 
-    async fn take_over(mut self) -> Result<(Epochs, Committer, Inbox)> {
+    /// The record and the cursors that follow from `history`, or the reason that the query does not fit it.
+    async fn go_on_from(&mut self, history: &History, folder: &Folder) -> Result<(Record, Inputs)> {
+        check_backfill(self.backfill.as_ref(), history, folder)?;
+        check_saved(self.executor.as_ref(), history, folder)?;
+        let record = Record::resume(self, history, folder)?;
+        Ok((record, Inputs::open(&self.sources, history).await?))
+    }
+
+    async fn take_over(mut self) -> Result<((Epochs, Committer, Inbox), Fence)> {
         let folder = self.checkpoint.clone().unwrap_or_else(Folder::memory);
         let claim = Claim::new(folder.clone()).await?;
-        check_backfill(self.backfill.as_ref(), claim.history(), &folder)?;
-        check_saved(self.executor.as_ref(), claim.history(), &folder)?;
-        Record::resume(&self, claim.history(), &folder)?;
-        let mut inputs = Inputs::open(&self.sources, claim.history()).await?;
+        let (mut record, mut inputs) = self.go_on_from(claim.history(), &folder).await?;
         let last_id = |history: &History| history.last_commit().map(|commit| commit.id);
         let claimed = last_id(claim.history());
-        let (mut log, history) = claim.start(&uuid::Uuid::new_v4().to_string()).await?;
-        if last_id(&history) != claimed {
-            check_backfill(self.backfill.as_ref(), &history, &folder)?;
-            check_saved(self.executor.as_ref(), &history, &folder)?;
-            inputs = Inputs::open(&self.sources, &history).await?;
-        }
-        let mut record = Record::resume(&self, &history, &folder)?;
+        let (log, history) = claim.start(&uuid::Uuid::new_v4().to_string()).await?;
+        let fence = log.fence();
+        let recovery = async {
+            if last_id(&history) != claimed {
+                // The last writer was still at work.
+                (record, inputs) = self.go_on_from(&history, &folder).await?;
+            }
+            self.roll_forward(folder, log, history, record, inputs).await
+        };
+        Ok((blame_successor(&fence, Box::pin(recovery)).await?, fence))
+    }
+
+    async fn roll_forward(
+        mut self,
+        folder: Folder,
+        mut log: Log,
+        history: History,
+        mut record: Record,
+        mut inputs: Inputs,
+    ) -> Result<(Epochs, Committer, Inbox)> {
         record.announce(&self.name);
         let next_epoch = history.last_commit().map(|commit| commit.next_epoch).unwrap_or_default();
 
-        let timeline = Timeline::read(&folder).await?;
-        log.recall(&timeline);
+        let timeline = log.read_timeline().await?;
         let keeper = Keeper::open(&folder, &timeline, self.retain(), log.generation().0).await?;
         let mut sinks = BTreeMap::new();
         for (name, sink) in &self.sinks {
@@ -83,11 +105,7 @@ impl Query {
         let mut archives = BTreeMap::new();
         for table in self.executor.tables().into_iter().filter(|_| self.checkpoint.is_some()) {
             let name = table.spec.name.clone();
-            let archive = record.archive(&folder, table.spec, log.generation().0, self.clock.now()).await?;
-            if !self.executor.is_remote() {
-                archive.replay(|change| self.executor.restore(&name, &change)).await?;
-            }
-            archives.insert(name, archive);
+            archives.insert(name, record.archive(&folder, table.spec, log.generation().0, self.clock.now()).await?);
         }
         if record.watermarks.query == EventTime::MAX {
             refuse_new_input(&mut inputs, &folder).await?;
@@ -97,11 +115,7 @@ impl Query {
             watermark: record.replay_watermark.unwrap_or(record.watermarks.query),
         };
         let mut saver = Saver::new(archives, self.state_period(), saved, self.retain());
-        if self.executor.is_remote() {
-            let (query_id, generation, retained_from) =
-                (log.query_id().to_owned(), log.generation(), keeper.sinks_floor());
-            self.executor.attach(Attachment { query_id, generation, retained_from, saved: saver.follow() }, &mut sinks);
-        }
+        hand_over(self.executor.as_mut(), &mut saver, &log, &keeper, &mut sinks, &mut inputs).await?;
         self.executor.prepare(self.clock.now()).await?;
         replay(&mut self, &history, &mut saver, &folder).await?;
 
@@ -139,7 +153,20 @@ impl Recovered {
             let committed = committer.join_next().await.unwrap_or(Ok(Ok(())));
             committed.map_err(|error| Error::Failed(format!("commits have stopped: {error}")))?.and(ran)
         };
-        self.witness.runs(outset, Box::pin(run)).await
+        self.witness.runs(outset, blame_successor(&self.fence, Box::pin(run))).await
+    }
+}
+
+/// Does `work`, and if that fails after a later run has started, says only that. The later run publishes and deletes
+/// files that this one counts on, which looks like damage and is none.
+async fn blame_successor<T>(fence: &Fence, work: impl Future<Output = Result<T>>) -> Result<T> {
+    let error = match work.await {
+        Ok(done) => return Ok(done),
+        Err(error) => error,
+    };
+    match tokio::time::timeout(LAST_CHECK, fence.check()).await {
+        Ok(Err(fenced @ rillway_log::Error::Fenced(_))) => Err(fenced.into()),
+        _ => Err(error),
     }
 }
 
@@ -152,13 +179,4 @@ async fn refuse_new_input(inputs: &mut Inputs, checkpoint: &Folder) -> Result<()
              come"
         ))),
     }
-}
-
-/// `name` as one part of a path, with all but plain characters escaped.
-pub fn folder_name(name: &str) -> String {
-    let escape = |byte: u8| match byte {
-        b'a'..=b'z' | b'0'..=b'9' | b'_' | b'-' | b'+' => char::from(byte).to_string(),
-        other => format!("~{other:02x}"),
-    };
-    name.to_lowercase().bytes().map(escape).collect()
 }

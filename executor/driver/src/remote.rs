@@ -1,13 +1,18 @@
 //! What an executor needs of the driver if its tasks run in other processes.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use rillway_connector::{Epoch, Generation};
-use rillway_log::History;
-use rillway_state::Manifest;
+use rillway_connector::{Cursor, Epoch, Generation, OpenSink};
+use rillway_log::{History, Log};
+use rillway_state::{Archive, Manifest};
 use rillway_storage::Folder;
 use tokio::sync::watch;
 
+use crate::committer::Sinks;
+use crate::history::Keeper;
+use crate::inputs::Inputs;
+use crate::saver::Saver;
 use crate::{Error, Executor, Result};
 
 /// Which run an executor serves, and where its state is.
@@ -23,14 +28,43 @@ pub struct Attachment {
     pub saved: watch::Receiver<SavedState>,
 }
 
+/// The parts of the driver that may touch rows, by name. An executor can put stand-ins in their place.
+#[non_exhaustive]
+pub struct Delegable<'a> {
+    /// The sinks, which have been recovered.
+    pub sinks: &'a mut BTreeMap<String, Arc<dyn OpenSink>>,
+    /// The sources' cursors, which stand after the last commit.
+    pub cursors: Vec<(&'a String, &'a mut Box<dyn Cursor>)>,
+    /// The state tables' files, which [another process may merge](Archive::merge_by).
+    pub archives: &'a mut BTreeMap<String, Archive>,
+}
+
 /// The files that hold a query's state as of some epoch. Those that a later value leaves out may soon be deleted.
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
 pub struct SavedState {
     /// The first epoch whose changes they lack.
     pub next_epoch: Epoch,
-    /// By table. Each table's files are in the folder of its name under `state`.
+    /// By table, within the [`state_folder`](crate::state_folder).
     pub files: BTreeMap<String, Manifest>,
+}
+
+/// Gives `executor` the saved state: its rows, or if it is remote, the means to find them.
+pub(crate) async fn hand_over(
+    executor: &mut dyn Executor,
+    saver: &mut Saver,
+    log: &Log,
+    keeper: &Keeper,
+    sinks: &mut Sinks,
+    inputs: &mut Inputs,
+) -> Result<()> {
+    if !executor.is_remote() {
+        return saver.restore(executor).await;
+    }
+    let (query_id, generation, retained_from) = (log.query_id().to_owned(), log.generation(), keeper.sinks_floor());
+    let attachment = Attachment { query_id, generation, retained_from, saved: saver.follow() };
+    executor.attach(attachment, Delegable { sinks, cursors: inputs.cursors(), archives: &mut saver.archives });
+    Ok(())
 }
 
 /// Refuses a checkpoint whose state would have to be rebuilt by a replay, which only a local executor can check.

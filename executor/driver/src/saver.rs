@@ -11,12 +11,10 @@ use tokio::task::JoinSet;
 use tracing::Instrument;
 
 use crate::history::{Save, SavedTable};
-use crate::{Error, Every, Result, SavedState, TableChanges};
+use crate::{Error, Every, Executor, Result, SavedState, TableChanges};
 
 /// State is saved early once this many changed rows wait, as they take memory.
 const MAX_WAITING_ROWS: u64 = 1 << 20;
-/// Stands for the size of a table that an epoch says nothing of: neither empty, nor small enough to call for a snapshot.
-const UNKNOWN_ROWS: u64 = u32::MAX as u64;
 
 type Archives = BTreeMap<String, Archive>;
 type Written = (Archives, Moment, Save);
@@ -31,7 +29,7 @@ pub(crate) struct Moment {
 
 pub(crate) struct Saver {
     /// Empty while a write has them.
-    archives: Archives,
+    pub(crate) archives: Archives,
     writing: JoinSet<Result<Written>>,
     /// The writes that no commit has told of.
     saves: Vec<Save>,
@@ -70,6 +68,14 @@ impl Saver {
         }
     }
 
+    /// Loads the saved state into `executor`.
+    pub(crate) async fn restore(&mut self, executor: &mut dyn Executor) -> Result<()> {
+        for (name, archive) in &self.archives {
+            archive.replay(|change| executor.restore(name, &change)).await?;
+        }
+        Ok(())
+    }
+
     /// Tells of the files now, and after each write.
     pub(crate) fn follow(&mut self) -> watch::Receiver<SavedState> {
         self.follower.insert(watch::channel(self.files()).0).subscribe()
@@ -90,7 +96,7 @@ impl Saver {
         let mut deltas = BTreeMap::new();
         for (name, table) in changes {
             self.waiting_rows += table.changes.iter().map(|change| change.rows().num_rows() as u64).sum::<u64>();
-            deltas.insert(name, Delta { written: table.written, changes: table.changes, live_rows: table.rows });
+            deltas.insert(name, Delta { written: table.written, changes: table.changes, live_rows: Some(table.rows) });
         }
         self.waiting.push_back(deltas);
         // Files come before the changes of their delta, so an epoch with files cannot join the one before it.
@@ -180,8 +186,7 @@ impl Saver {
         async move {
             let (first, mut writes) = (Epoch(moment.next_epoch.0 - waiting.len() as u64), Vec::new());
             for (name, archive) in &mut archives {
-                let unchanged = || Delta { live_rows: UNKNOWN_ROWS, ..Delta::default() };
-                let deltas = waiting.iter_mut().map(|epoch| epoch.remove(name).unwrap_or_else(unchanged)).collect();
+                let deltas = waiting.iter_mut().map(|epoch| epoch.remove(name).unwrap_or_default()).collect();
                 writes.push(archive.append_epochs(deltas));
             }
             let cuts = try_join_all(writes).await?;

@@ -7,9 +7,10 @@ use rillway_connector::{Epoch, Sink, SinkContext};
 use rillway_log::History;
 use rillway_upgrade::{Changelog, Fate, Finding, Output, Upgrade};
 
+use crate::history::writers;
 use crate::inputs::Inputs;
 use crate::record::{Record, refusal};
-use crate::{Query, Result};
+use crate::{Query, Result, state_folder};
 
 /// What a query needs in order to take over from another version of itself, and to hand over to the next.
 #[derive(Clone, Default)]
@@ -44,7 +45,13 @@ impl Query {
     pub async fn fit(&mut self, asks_sources: bool) -> Result<Fit> {
         let Some(folder) = self.checkpoint.clone() else { return Ok(Fit::default()) };
         let history = History::read(&folder).await?;
+        if let Err(error @ rillway_log::Error::TooNew { .. }) = crate::Connectors::read(&folder).await {
+            return Err(error.into());
+        }
         let Some(stored) = Record::last(&history, &folder)? else { return Ok(Fit::default()) };
+        for (name, table) in &stored.tables {
+            table.files.check_version(&state_folder(&folder).child(name)).await?;
+        }
         let mut record = Record::fresh(self);
         let mut fit = Fit {
             upgrade: record.inherit(self, &stored),
@@ -117,6 +124,5 @@ impl Succession {
 
 /// The sinks that have rows in commits which are not known to have been published.
 fn waiting_sinks(history: &History) -> BTreeSet<&String> {
-    let staged = history.unpublished().flat_map(|commit| &commit.epochs).flat_map(|epoch| &epoch.staged);
-    staged.filter(|(_, parts)| !parts.is_empty()).map(|(name, _)| name).collect()
+    writers(history.unpublished().flat_map(|commit| &commit.epochs)).collect()
 }

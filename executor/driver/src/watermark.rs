@@ -11,6 +11,7 @@ use crate::Reading;
 
 /// How one source's watermark moves.
 #[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct WatermarkOptions {
     /// How many microseconds it stays behind the greatest event time.
     pub delay: i64,

@@ -56,9 +56,12 @@ impl Chunk {
 
 /// Yields `rows` in batches of bounded size.
 pub(crate) fn emit(rows: &RecordBatch, retracts: bool, out: Output<'_>) -> Result<()> {
-    (0..rows.num_rows())
-        .step_by(BATCH_ROWS)
-        .try_for_each(|start| out(Chunk { rows: rows.slice(start, BATCH_ROWS.min(rows.num_rows() - start)), retracts }))
+    slices(rows, BATCH_ROWS).try_for_each(|rows| out(Chunk { rows, retracts }))
+}
+
+/// `rows` in runs of at most `size`.
+pub(crate) fn slices(rows: &RecordBatch, size: usize) -> impl Iterator<Item = RecordBatch> {
+    (0..rows.num_rows()).step_by(size).map(move |start| rows.slice(start, size.min(rows.num_rows() - start)))
 }
 
 /// A batch of `count` rows, with each column cast to its field's type if it has another.
@@ -91,6 +94,13 @@ pub(crate) fn rows_of(schema: &SchemaRef, chunks: &[Chunk]) -> Result<RecordBatc
     concat(schema, chunks.iter().map(|chunk| &chunk.rows))
 }
 
+/// The first `count` columns of the rows of all `chunks`.
+pub(crate) fn keys_of(schema: &SchemaRef, count: usize, chunks: &[Chunk]) -> Result<RecordBatch> {
+    let keys = Vec::from_iter(0..count);
+    let parts = chunks.iter().map(|chunk| chunk.rows.project(&keys)).collect::<Result<Vec<_>, _>>()?;
+    concat(&schema.project(&keys)?.into(), &parts)
+}
+
 pub(crate) fn keep(rows: &RecordBatch, test: impl FnMut(usize) -> bool) -> Result<RecordBatch> {
     Ok(filter_record_batch(rows, &BooleanArray::new(BooleanBuffer::collect_bool(rows.num_rows(), test), None))?)
 }
@@ -100,8 +110,12 @@ pub(crate) fn take(rows: &RecordBatch, picks: &[u32]) -> Result<RecordBatch> {
 }
 
 pub(crate) fn take_columns(columns: &[ArrayRef], picks: &[u32]) -> Result<Vec<ArrayRef>> {
-    if columns.first().is_some_and(|column| picks.iter().copied().eq(0..column.len() as u32)) {
-        return Ok(columns.to_vec());
+    // A slice keeps all of its column in memory, so it must be most of it.
+    if let (Some(column), Some(&first)) = (columns.first(), picks.first())
+        && 2 * picks.len() > column.len()
+        && picks.iter().copied().eq(first..first + picks.len() as u32)
+    {
+        return Ok(columns.iter().map(|column| column.slice(first as usize, picks.len())).collect());
     }
     Ok(compute::take_arrays(columns, &UInt32Array::from(picks.to_vec()), None)?)
 }

@@ -8,7 +8,7 @@ use rillway_planner::operation::{self as plan, Release};
 use rillway_state::{Table, TableSpec};
 
 use crate::chunk::{Layout, batch, keep, numbers, take, times};
-use crate::expiry::expire;
+use crate::expiry::free;
 use crate::key_index::KeyIndex;
 use crate::operator::{OnTime, Site};
 use crate::{Chunk, Collector, Operator, Output, Result, Task, Tick};
@@ -41,13 +41,6 @@ impl Dedup {
         firsts.into_iter().for_each(|row| is_first[row as usize] = true);
         Ok(is_first)
     }
-
-    fn free(&self, table: &mut Table, tick: &Tick) -> Result<()> {
-        while let Some(time) = tick.frees(self.plan.release)
-            && expire(table, time)?.is_some()
-        {}
-        Ok(())
-    }
 }
 
 impl Operator for Dedup {
@@ -66,7 +59,7 @@ impl Operator for Dedup {
     fn process(&self, task: Task<'_>, out: Output<'_>) -> Result<()> {
         let table = &mut task.tables[0];
         if matches!(self.plan.release, Release::Idle(_)) {
-            self.free(table, &task.tick)?;
+            free(table, self.plan.release, &task.tick)?;
         }
         for Chunk { rows, .. } in task.inputs.into_iter().flatten() {
             let is_first = self.remember(&rows, table, &task.tick)?;
@@ -77,6 +70,6 @@ impl Operator for Dedup {
                 keep(&rows, |row| is_first[row])?
             }))?;
         }
-        self.free(table, &task.tick)
+        free(table, self.plan.release, &task.tick)
     }
 }

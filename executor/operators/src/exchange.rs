@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, make_array};
+use arrow::array::{Array, ArrayRef, AsArray, RecordBatch, make_array};
 use arrow::datatypes::{DataType, Float32Type, Float64Type};
 use rillway_planner::operation::Stateful;
 use rillway_state::Partitioner;
@@ -19,6 +19,7 @@ pub struct Exchange<'a> {
 
 /// What an [`Exchange`] made of its rows.
 #[derive(Debug)]
+#[non_exhaustive]
 pub struct Shuffled {
     /// The chunks for each partition, in order.
     pub shares: Vec<Vec<Chunk>>,
@@ -57,9 +58,7 @@ impl<'a> Exchange<'a> {
     /// Takes rows.
     pub fn push(&mut self, mut chunk: Chunk) -> Result<()> {
         if chunk.rows.columns()[..self.keys].iter().any(|key| has_floats(key.data_type())) {
-            let (keys, rest) = chunk.rows.columns().split_at(self.keys);
-            let columns = [canonical_keys(keys)?, rest.to_vec()].concat();
-            chunk.rows = batch(chunk.rows.schema_ref(), columns, chunk.rows.num_rows())?;
+            chunk.rows = with_canonical_keys(&chunk.rows, self.keys)?;
         }
         self.collector.push(chunk, &mut |chunk| self.dealer.deal(&chunk))
     }
@@ -82,6 +81,12 @@ fn has_floats(kind: &DataType) -> bool {
 /// Gives -0.0 the bits of 0.0, and every NaN the same bits, since as keys they are equal.
 pub(crate) fn canonical_keys(keys: &[ArrayRef]) -> Result<Vec<ArrayRef>> {
     keys.iter().map(canonical).collect()
+}
+
+/// `rows` with their first `count` columns as [`canonical_keys`] gives them.
+pub(crate) fn with_canonical_keys(rows: &RecordBatch, count: usize) -> Result<RecordBatch> {
+    let (keys, rest) = rows.columns().split_at(count);
+    batch(rows.schema_ref(), [canonical_keys(keys)?, rest.to_vec()].concat(), rows.num_rows())
 }
 
 fn canonical(key: &ArrayRef) -> Result<ArrayRef> {

@@ -4,7 +4,7 @@ use std::hash::{BuildHasher, Hash};
 
 use arrow::array::{Array, ArrayRef, AsArray, StringArray};
 use arrow::buffer::{NullBuffer, ScalarBuffer};
-use arrow::datatypes::{DataType, Int32Type, Int64Type};
+use arrow::datatypes::{DataType, Int32Type};
 use arrow::row::{RowConverter, Rows, SortField};
 use hashbrown::hash_table::Entry;
 use hashbrown::{DefaultHashBuilder, HashTable};
@@ -15,9 +15,10 @@ use crate::chunk::take_columns;
 /// No group.
 pub(crate) const NO_GROUP: u32 = u32::MAX;
 
-/// Keys in a form that hashes and compares fast. The first two are for a single column without nulls.
+/// Keys in a form that hashes and compares fast. All but the last are for columns without nulls.
 enum Encoded {
     Numbers(ScalarBuffer<i64>),
+    Pairs([ScalarBuffer<i64>; 2]),
     Texts(StringArray),
     Rows(RowConverter, Rows),
 }
@@ -69,9 +70,18 @@ impl Groups {
 impl KeyIndex {
     /// Groups rows by `keys`, of which there is at least one. Null equals null.
     pub(crate) fn new(keys: &[ArrayRef]) -> Result<Self> {
-        let encoded = match (keys, keys[0].data_type(), keys[0].null_count()) {
-            ([key], DataType::Int64, 0) => Encoded::Numbers(key.as_primitive::<Int64Type>().values().clone()),
-            ([key], DataType::Utf8, 0) => Encoded::Texts(key.as_string().clone()),
+        let is_number = |key: &ArrayRef| {
+            // An interval of eight bytes is two numbers, and may be aligned as one of them.
+            matches!(key.data_type().primitive_width(), Some(4 | 8))
+                && !matches!(key.data_type(), DataType::Interval(_))
+                && key.null_count() == 0
+        };
+        let encoded = match keys {
+            [key] if is_number(key) => Encoded::Numbers(bits(key)),
+            [first, second] if keys.iter().all(is_number) => Encoded::Pairs([first, second].map(bits)),
+            [key] if *key.data_type() == DataType::Utf8 && key.null_count() == 0 => {
+                Encoded::Texts(key.as_string().clone())
+            }
             _ => {
                 let converter =
                     RowConverter::new(keys.iter().map(|key| SortField::new(key.data_type().clone())).collect())?;
@@ -82,6 +92,7 @@ impl KeyIndex {
         let (mut table, count) = (Groups::default(), keys[0].len());
         let groups = match &encoded {
             Encoded::Numbers(numbers) => table.intern(count, |row| numbers[row]),
+            Encoded::Pairs([first, second]) => table.intern(count, |row| (first[row], second[row])),
             Encoded::Texts(texts) => table.intern(count, |row| texts.value(row).as_bytes()),
             Encoded::Rows(_, rows) => table.intern(count, |row| rows.row(row).data()),
         };
@@ -114,8 +125,11 @@ impl KeyIndex {
                 .collect());
         }
         let mut groups = match &self.encoded {
-            Encoded::Numbers(ours) => {
-                self.table.find(keys[0].as_primitive::<Int64Type>().values().iter().copied(), |row| ours[row])
+            Encoded::Numbers(ours) => self.table.find(bits(&keys[0]).iter().copied(), |row| ours[row]),
+            Encoded::Pairs([first, second]) => {
+                let theirs = [&keys[0], &keys[1]].map(bits);
+                let wanted = theirs[0].iter().copied().zip(theirs[1].iter().copied());
+                self.table.find(wanted, |row| (first[row], second[row]))
             }
             Encoded::Texts(ours) => {
                 let theirs = keys[0].as_string::<i32>();
@@ -131,6 +145,16 @@ impl KeyIndex {
         }
         Ok(groups)
     }
+}
+
+/// The bits of each value of a column that has four or eight bytes for each.
+fn bits(key: &ArrayRef) -> ScalarBuffer<i64> {
+    let data = key.to_data();
+    let buffer = data.buffers()[0].clone();
+    if key.data_type().primitive_width() == Some(4) {
+        return ScalarBuffer::<i32>::new(buffer, data.offset(), data.len()).iter().map(|&bits| bits.into()).collect();
+    }
+    ScalarBuffer::new(buffer, data.offset(), data.len())
 }
 
 /// Marks as null the rows in which any of `keys` is.

@@ -10,7 +10,7 @@ use datafusion::physical_expr::PhysicalSortExpr;
 use rillway_state::{Table, TableSpec};
 
 use crate::chunk::{batch, concat, keep, numbers, numbers_in, rows_of, take};
-use crate::expiry::expire;
+use crate::expiry::free;
 use crate::key_index::{Buckets, KeyIndex};
 use crate::multiset::{Multiset, emit_weighted, total_order};
 use crate::regroup::Regroup;
@@ -114,9 +114,7 @@ impl Operator for Leaders {
             self.apply(&task.inputs[0], head, tail, out)?;
         }
         for table in task.tables {
-            while let Some(watermark) = task.tick.frees(self.ranking.plan.release)
-                && expire(table, watermark)?.is_some()
-            {}
+            free(table, self.ranking.plan.release, &task.tick)?;
         }
         Ok(())
     }

@@ -20,6 +20,7 @@ mod result;
 mod running;
 mod session;
 mod shape;
+mod top;
 mod unnest;
 mod waiting;
 

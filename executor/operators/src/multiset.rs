@@ -1,6 +1,6 @@
 //! Rows with counts, for operators whose input or output has retractions.
 
-use arrow::array::RecordBatch;
+use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::SchemaRef;
 use arrow::row::{RowConverter, Rows, SortField};
 use datafusion::physical_expr::PhysicalSortExpr;
@@ -59,14 +59,20 @@ pub(crate) fn emit_weighted(rows: &RecordBatch, weight: impl Fn(usize) -> i64, o
     Ok(())
 }
 
-/// Bytes that sort `rows` in `order`, and ties by the whole row, so that equal multisets always sort alike.
-pub(crate) fn total_order(rows: &RecordBatch, order: &[PhysicalSortExpr]) -> Result<Rows> {
+/// What `order` sorts `rows` by: how each column is compared, and its values.
+pub(crate) fn sort_columns(rows: &RecordBatch, order: &[PhysicalSortExpr]) -> Result<(Vec<SortField>, Vec<ArrayRef>)> {
     let (mut fields, mut columns) = (Vec::new(), Vec::new());
     for sort in order {
         let column = sort.expr.evaluate(rows)?.into_array(rows.num_rows())?;
         fields.push(SortField::new_with_options(column.data_type().clone(), sort.options));
         columns.push(column);
     }
+    Ok((fields, columns))
+}
+
+/// Bytes that sort `rows` in `order`, and ties by the whole row, so that equal multisets always sort alike.
+pub(crate) fn total_order(rows: &RecordBatch, order: &[PhysicalSortExpr]) -> Result<Rows> {
+    let (mut fields, mut columns) = sort_columns(rows, order)?;
     fields.extend(rows.columns().iter().map(|column| SortField::new(column.data_type().clone())));
     columns.extend_from_slice(rows.columns());
     Ok(RowConverter::new(fields)?.convert_columns(&columns)?)

@@ -66,7 +66,8 @@ pub struct Task<'a> {
     pub late: &'a mut u64,
 }
 
-/// A stateful operator. It holds nothing that changes: all that it remembers is in the tables that it is handed.
+/// A stateful operator. All that it must remember is in the tables that it is handed. Only a lookup join keeps more: a
+/// cache of answers, which it can do without.
 pub trait Operator: Send + Sync {
     /// The tables that each partition needs.
     fn tables(&self) -> Vec<TableSpec>;
@@ -123,7 +124,10 @@ pub fn operator(node: &Node, stateful: &Stateful) -> Result<Arc<dyn Operator>> {
         Operation::Join(plan) => Arc::new(join::StreamJoin { site, plan }),
         Operation::TemporalJoin(plan) => Arc::new(join::TemporalJoin { site, plan }),
         Operation::Regroup(plan) => match (plan.function.clone(), plan.emit) {
-            (GroupFunction::Over { order, top: Some(_), prunes: false, .. }, Emit::Retract) => {
+            (GroupFunction::Over { order, top: Some(last_rank), prunes: Some(ranking), .. }, _) => {
+                Arc::new(crate::top::Top { regroup: regroup::Regroup { site, plan }, order, ranking, last_rank })
+            }
+            (GroupFunction::Over { order, top: Some(_), prunes: None, .. }, Emit::Retract) => {
                 Arc::new(crate::leaders::Leaders { ranking: regroup::Regroup { site, plan }, order })
             }
             _ => Arc::new(regroup::Regroup { site, plan }),

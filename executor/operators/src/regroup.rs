@@ -1,6 +1,6 @@
 //! Keeps each key's rows, and yields the difference between a function of them before an epoch and after it.
 //!
-//! This serves whatever cannot be updated from a summary: extremes under retractions, top N, and window functions.
+//! This serves whatever cannot be updated from a summary: extremes under retractions, and window functions.
 
 use arrow::array::{ArrayRef, RecordBatch};
 use arrow::datatypes::DataType;
@@ -36,6 +36,15 @@ pub(crate) fn evaluate_runs(function: &dyn WindowExpr, rows: &RecordBatch, lengt
 impl Regroup {
     fn width(&self) -> usize {
         self.site.inputs[0].fields().len()
+    }
+
+    pub(crate) fn on_time(&self, tick: &Tick) -> OnTime {
+        OnTime::under(self.plan.release, self.site.keys - 1, tick)
+    }
+
+    /// Frees the keys whose time to live has passed. It comes before the epoch's rows, which then start afresh.
+    pub(crate) fn forget_idle(&self, table: &mut Table, tick: &Tick, out: Output<'_>) -> Result<()> {
+        if matches!(self.plan.release, Release::Idle(_)) { self.free(table, tick, out) } else { Ok(()) }
     }
 
     fn is_global(&self) -> bool {
@@ -115,19 +124,15 @@ impl Regroup {
         let keys = &new.columns()[..self.site.keys];
         let found = table.get(&KeyIndex::new(keys)?.firsts(keys)?)?.rows;
         let stored = batch(schema, found.columns().to_vec(), found.num_rows())?;
-        let mut rows = Multiset::new(schema, &stored, numbers_in(&found, self.width()), chunks)?.without_debts();
+        let rows = Multiset::new(schema, &stored, numbers_in(&found, self.width()), chunks)?.without_debts();
 
-        if self.plan.emit == Emit::Retract || matches!(self.plan.function, GroupFunction::Over { prunes: true, .. }) {
-            let (after, kept) = self.evaluate(&rows.rows, &rows.after)?;
-            rows.after = kept;
-            if self.plan.emit == Emit::Retract {
-                let mut changes = vec![Chunk::insert(after)];
-                if has_yielded {
-                    changes.push(Chunk { rows: self.evaluate(&stored, &rows.before)?.0, retracts: true });
-                }
-                let net = Multiset::net(&self.site.output, &changes)?;
-                emit_weighted(&net.rows, |row| net.after[row], out)?;
+        if self.plan.emit == Emit::Retract {
+            let mut changes = vec![Chunk::insert(self.evaluate(&rows.rows, &rows.after)?.0)];
+            if has_yielded {
+                changes.push(Chunk { rows: self.evaluate(&stored, &rows.before)?.0, retracts: true });
             }
+            let net = Multiset::net(&self.site.output, &changes)?;
+            emit_weighted(&net.rows, |row| net.after[row], out)?;
         }
         let mut counted = [rows.rows.columns(), &[numbers(rows.after.clone())]].concat();
         counted.extend(tick.idle_expiries(self.plan.release, rows.after.len()));
@@ -139,7 +144,7 @@ impl Regroup {
     }
 
     /// Frees the keys that are due. A closed key's result is yielded if it was waiting, and a forgotten one's retracted.
-    fn free(&self, table: &mut Table, tick: &Tick, out: Output<'_>) -> Result<()> {
+    pub(crate) fn free(&self, table: &mut Table, tick: &Tick, out: Output<'_>) -> Result<()> {
         let is_forgotten = matches!(self.plan.release, Release::Idle(_));
         // A key's rows may come in several batches, so all are gathered first.
         let mut freed = Vec::new();
@@ -174,7 +179,7 @@ impl Operator for Regroup {
     }
 
     fn collector(&self, _input: usize, tick: &Tick) -> Result<Box<dyn Collector + '_>> {
-        Ok(Box::new(OnTime::under(self.plan.release, self.site.keys - 1, tick)))
+        Ok(Box::new(self.on_time(tick)))
     }
 
     fn process(&self, task: Task<'_>, out: Output<'_>) -> Result<()> {
@@ -183,9 +188,7 @@ impl Operator for Regroup {
             task.tables[1].put(vec![constant_key()])?;
         }
         let table = &mut task.tables[0];
-        if matches!(self.plan.release, Release::Idle(_)) {
-            self.free(table, &task.tick, out)?;
-        }
+        self.forget_idle(table, &task.tick, out)?;
         if is_starting || !task.inputs[0].is_empty() {
             self.apply(&task.inputs[0], table, !is_starting, &task.tick, out)?;
         }

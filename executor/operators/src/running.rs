@@ -13,6 +13,7 @@ use crate::accumulators::{arguments, passing};
 use crate::chunk::{
     Layout, arrival_ids, batch, concat, conform, emit, keep, numbers, numbers_in, rows_of, take, take_columns, times,
 };
+use crate::expiry::forget;
 use crate::key_index::{Buckets, KeyIndex};
 use crate::multiset::total_order;
 use crate::operator::{OnTime, Site};
@@ -65,12 +66,8 @@ impl Running {
     }
 
     fn free(&self, tables: &mut [Table], tick: &Tick) -> Result<()> {
-        for table in tables {
-            while let Some(time) = tick.frees(self.plan.release)
-                && table.expire(time)?.is_some()
-            {}
-        }
-        Ok(())
+        let Some(time) = tick.frees(self.plan.release) else { return Ok(()) };
+        tables.iter_mut().try_for_each(|table| forget(table, time))
     }
 
     /// The values of the functions that look back a bounded way, over each key's stored last rows and its new ones.

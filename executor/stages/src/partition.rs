@@ -15,7 +15,6 @@ use crate::{Context, Outlet, Stages, Tally};
 /// One range of key groups of one stage.
 pub struct Partition {
     stage: usize,
-    is_first: bool,
     tables: Vec<Table>,
     /// For each input, the rows that wait for the stage to run.
     inbox: Vec<Vec<Chunk>>,
@@ -35,7 +34,6 @@ impl Partition {
         let tables = whole.operator.tables().into_iter().map(|spec| Table::new(&spec, backend));
         Ok(Self {
             stage,
-            is_first: index == 0,
             tables: tables.collect::<Result<_, _>>()?,
             inbox: vec![Vec::new(); whole.inputs],
             late: 0,
@@ -66,13 +64,14 @@ impl Partition {
         self.own.rows_in += inputs.iter().flatten().map(|chunk| chunk.rows.num_rows() as u64).sum::<u64>();
         let mut steps = StepContext::new(context.tick, &context.tables);
         steps.passed = std::mem::take(&mut self.passed);
+        let is_first = self.own.task == 0;
         let result = watched(context, &stage.label, &mut self.own, || {
             if !std::mem::replace(&mut self.has_run, true) {
                 let rows: usize = self.tables.iter().map(|table| table.store().rows()).sum();
                 tracing::info!("the task starts with {rows} rows of state");
             }
             let (tables, late) = (&mut self.tables, &mut self.late);
-            let task = Task { inputs, tables, tick: context.tick, is_first: self.is_first, late };
+            let task = Task { inputs, tables, tick: context.tick, is_first, late };
             context.enter(|| {
                 if stages.mode == OutputMode::Complete {
                     // An empty result replaces the last one too.

@@ -2,20 +2,25 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
+use std::time::Instant;
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
-use rillway_connector::{Epoch, EventTime, OpenSink};
+use rillway_connector::{Epoch, EventTime};
 use rillway_driver::progress::OperatorProgress;
-use rillway_driver::{Attachment, Executor, Outcome, Reading, Result, SavedState, StateTable, TableChanges, Work};
-use rillway_stages::{Tally, share_splits};
+use rillway_driver::{
+    Attachment, Delegable, Executor, Outcome, Reading, Result, SavedState, StateTable, TableChanges, Work,
+};
+use rillway_stages::Tally;
 use rillway_state::{Change, KeyGroup, Manifest, Segment};
 use tokio::sync::watch;
 
 use super::answers::{Answers, Writers};
-use super::link::{Link, Urgency};
+use super::jobs::{Holder, Urgency, cores};
+use super::link::Link;
+use super::paces::{Paces, Sample};
 use super::stragglers::Stragglers;
-use crate::placement::Role;
+use crate::placement::{Role, bundle};
 use crate::protocol::{Duty, EpochDuty, Order, Share, Step, garbled, rounds};
 use crate::round::Draft;
 
@@ -24,13 +29,16 @@ pub(super) struct Batches {
     partitions: usize,
     /// Whether the user chose their number.
     is_fixed: bool,
-    cores: usize,
+    /// With their cores, as of the last job.
+    workers: Vec<(String, usize)>,
     /// The worker and the attempt that last did each task, by round and task.
-    last: BTreeMap<(usize, usize), (String, u64)>,
+    last: BTreeMap<(usize, usize), Holder>,
     saved: watch::Receiver<SavedState>,
     /// The files of the epochs that `saved` may not have yet.
     unsaved: VecDeque<(Epoch, BTreeMap<String, Vec<Segment>>)>,
     stragglers: Stragglers,
+    /// By source.
+    paces: BTreeMap<String, Paces>,
     operators: Vec<OperatorProgress>,
     wakes_at: Option<EventTime>,
     /// The epoch that has run, with the watermark that its tasks worked out. The lock only makes it `Sync`.
@@ -43,11 +51,12 @@ impl Batches {
             link,
             partitions: partitions.unwrap_or(0),
             is_fixed: partitions.is_some(),
-            cores: 1,
+            workers: Vec::new(),
             last: BTreeMap::new(),
             saved: watch::channel(SavedState::default()).1,
             unsaved: VecDeque::new(),
             stragglers: Stragglers::default(),
+            paces: BTreeMap::new(),
             operators: Vec::new(),
             wakes_at: None,
             outcome: Mutex::default(),
@@ -55,10 +64,11 @@ impl Batches {
     }
 
     /// Makes more partitions once there are cores that none would keep busy. Their state is then loaded anew.
-    fn fit(&mut self, cores: usize) {
-        self.cores = cores.max(1);
-        if !self.is_fixed && self.partitions < self.cores.min(KeyGroup::COUNT) {
-            self.partitions = (2 * self.cores).min(KeyGroup::COUNT);
+    fn fit(&mut self, workers: Vec<(String, usize)>) {
+        let cores = cores(&workers);
+        self.workers = workers;
+        if !self.is_fixed && self.partitions < cores.min(KeyGroup::COUNT) {
+            self.partitions = (2 * cores).min(KeyGroup::COUNT);
             self.last.clear();
         }
     }
@@ -75,7 +85,7 @@ impl Batches {
         stages.iter().flat_map(|&stage| self.link.stages.tables_of(stage)).map(of_table).collect()
     }
 
-    fn drafts(&self, duty: &Arc<EpochDuty>, shares: &[Share]) -> Vec<Draft> {
+    fn drafts(&self, duty: &Arc<EpochDuty>, shares: &[Share], weight: u64) -> Vec<Draft> {
         let later = rounds(&self.link.stages).into_iter().map(|stages| (duty.partitions, self.files(&stages)));
         let draft = |(round, (tasks, files))| {
             let last = |task| self.last.get(&(round, task));
@@ -83,10 +93,12 @@ impl Batches {
                 0 => Order { task, share: shares.get(task).cloned(), base: None },
                 _ => Order { task, share: None, base: last(task).map(|(_, attempt)| *attempt) },
             };
+            let owners = Vec::from_iter((0..tasks).map(|task| last(task).map(|(worker, _)| worker.clone())));
             Draft {
-                assignment: self.link.jobs.assignment(Duty::Epoch(Arc::clone(duty), files)),
+                assignment: self.link.jobs.assignment(Duty::Epoch(Arc::clone(duty), Arc::new(files))),
                 orders: (0..tasks).map(order).collect(),
-                owners: (0..tasks).map(|task| last(task).map(|(worker, _)| worker.clone())).collect(),
+                bundles: bundle(&owners, &self.workers),
+                usual_millis: self.stragglers.usual_millis(round, weight),
             }
         };
         [(duty.readers, BTreeMap::new())].into_iter().chain(later).enumerate().map(draft).collect()
@@ -96,16 +108,32 @@ impl Batches {
         let (duty, weight) = (Arc::new(duty), shares.iter().flat_map(|it| &it.splits).map(|split| split.weight).sum());
         // A backup of a task whose rows show at once would repeat them.
         let copies = if self.link.shows_at_once || duty.outlook.is_none() { Role::Repeat } else { Role::Backup };
-        let urgency = Urgency { patience: self.stragglers.patience(weight), copies, avoid: self.stragglers.resting() };
-        let answers = self.link.jobs.run(|| self.drafts(&duty, shares), &urgency).await?;
+        let urgency = Urgency { patience: self.stragglers.patience(weight), copies };
+        *self.link.jobs.resting.lock() = self.stragglers.resting();
+        let (work, began) = (duty.outlook.is_some().then(|| duty.step.epoch.to_string()), Instant::now());
+        let answers = self.link.jobs.run(|| self.drafts(&duty, shares, weight), &urgency, work).await?;
         if duty.outlook.is_some() {
-            self.stragglers.note(weight, &answers);
+            self.stragglers.note(weight, began.elapsed(), &answers);
+            *self.link.jobs.resting.lock() = self.stragglers.resting();
         }
         self.last.extend(answers.reports.iter().map(|report| (report.from, (report.worker.clone(), report.attempt))));
-        self.link.workers.extend(answers.reports.iter().map(|report| report.worker.clone()));
         self.wakes_at = answers.reports.iter().filter_map(|report| report.wakes_at).min();
-        self.fit(answers.reports.last().map_or(self.cores, |report| report.grant.cores));
+        if let Some(report) = answers.reports.iter().rfind(|report| !report.grant.workers.is_empty()) {
+            self.fit(report.grant.workers.clone());
+        }
         Ok(answers)
+    }
+
+    fn note_paces(&mut self, shares: &[Share], answers: &Answers) {
+        for (name, paces) in &mut self.paces {
+            let own = shares.iter().zip(&answers.reports).filter(|(share, _)| share.source == *name);
+            let samples = Vec::from_iter(own.map(|(share, report)| Sample {
+                worker: &report.worker,
+                weight: share.splits.iter().map(|split| split.weight).sum(),
+                millis: report.figures.tasks.iter().map(|task| task.duration_ms).sum(),
+            }));
+            paces.note(&samples);
+        }
     }
 
     /// Takes the state files out of `answers`, and remembers them until the driver has them in its own list.
@@ -133,8 +161,8 @@ impl Executor for Batches {
         true
     }
 
-    fn attach(&mut self, attachment: Attachment, sinks: &mut BTreeMap<String, Arc<dyn OpenSink>>) {
-        self.link.attach(&attachment, sinks);
+    fn attach(&mut self, attachment: Attachment, work: Delegable<'_>) {
+        self.link.attach(&attachment, work);
         self.saved = attachment.saved;
     }
 
@@ -143,12 +171,12 @@ impl Executor for Batches {
     }
 
     async fn prepare(&mut self, now: EventTime) -> Result<()> {
-        let tables = self.link.table_files(now).await?;
-        let cores = self.link.jobs.greet().await?;
-        self.fit(cores);
-        if self.tables().is_empty() {
+        let workers = self.link.prepare(now).await?;
+        self.fit(workers);
+        if self.saved.borrow().files.values().all(|files| files.0.is_empty()) {
             return Ok(());
         }
+        let tables = self.link.table_files(now).await?;
         let epoch = self.saved.borrow().next_epoch;
         let step = Step { epoch, number: 0, processing_time: now, watermark: EventTime::MIN, tables };
         let answers = self.run(EpochDuty { step, outlook: None, readers: 1, partitions: self.partitions }, &[]).await?;
@@ -160,16 +188,20 @@ impl Executor for Batches {
 
     async fn read(&mut self, work: &Work) -> Result<BTreeMap<String, Reading>> {
         let step = Step::of(work, self.link.table_files(work.processing_time).await?);
-        let mut shares = Vec::new();
+        let (mut shares, cores) = (Vec::new(), cores(&self.workers));
         for (name, source) in self.link.stages.sources() {
             let Some(range) = work.ranges.get(name) else { continue };
             let horizon = work.horizons.get(name).copied().unwrap_or(EventTime::MAX);
-            let runs = share_splits(source.split(range, self.cores).await?, self.cores).into_iter().enumerate();
+            let worker = |number| self.last.get(&(0, shares.len() + number)).map(|(worker, _)| worker.as_str());
+            let workers = Vec::from_iter((0..cores.max(1)).map(worker));
+            let paces = self.paces.entry(name.clone()).or_default();
+            let runs = paces.share(source.as_ref(), range, &workers).await?.into_iter().enumerate();
             shares.extend(runs.map(|(number, splits)| Share { source: name.clone(), number, splits, horizon }));
         }
         let outlook = Some(work.outlook.clone().ok_or_else(|| garbled("an epoch has no outlook"))?);
         let duty = EpochDuty { step, outlook, readers: shares.len().max(1), partitions: self.partitions };
         let mut answers = self.run(duty, &shares).await?;
+        self.note_paces(&shares, &answers);
 
         let (mut readings, mut tally) = (BTreeMap::new(), Tally::default());
         answers.add_readings(&mut readings);

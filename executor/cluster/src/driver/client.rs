@@ -8,13 +8,13 @@ use std::time::Duration;
 
 use arrow::array::RecordBatch;
 use ballista_core::client::BallistaClient;
-use ballista_core::config::{
-    BALLISTA_CLIENT_IO_RETRIES_TIMES, BALLISTA_CLIENT_IO_RETRY_WAIT_TIME_MS, BALLISTA_JOB_NAME,
-};
+use ballista_core::config::BALLISTA_JOB_NAME;
 use ballista_core::serde::protobuf::execute_query_params::Query;
 use ballista_core::serde::protobuf::job_status::Status;
 use ballista_core::serde::protobuf::scheduler_grpc_client::SchedulerGrpcClient;
-use ballista_core::serde::protobuf::{CancelJobParams, ExecuteQueryParams, KeyValuePair, PartitionLocation};
+use ballista_core::serde::protobuf::{
+    CancelJobParams, ExecuteQueryParams, GetJobStatusResult, KeyValuePair, PartitionLocation,
+};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion_proto::physical_plan::AsExecutionPlan;
 use datafusion_proto::protobuf::PhysicalPlanNode;
@@ -24,6 +24,7 @@ use parking_lot::Mutex;
 use prost::Message;
 use rillway_connector::Retry;
 use rillway_driver::{Error, Result};
+use tonic::Streaming;
 use tonic::transport::{Channel, Endpoint};
 
 use crate::address::Address;
@@ -82,24 +83,26 @@ impl Client {
         Ok(Self { address, scheduler, workers: Mutex::default() })
     }
 
-    /// The rows of `plan`, or why there are none. Dropping the future cancels the job.
-    pub(super) async fn run(&self, name: &str, plan: Arc<dyn ExecutionPlan>) -> Result<Vec<RecordBatch>, String> {
+    /// Submits `plan`, which then runs whether or not anybody listens to its news.
+    pub(super) async fn start(
+        &self,
+        name: &str,
+        plan: Arc<dyn ExecutionPlan>,
+    ) -> Result<Streaming<GetJobStatusResult>, String> {
         let plan = PhysicalPlanNode::try_from_physical_plan(plan, &Codec::default()).map_err(|it| it.to_string())?;
-        // A worker that does not answer is better replaced than waited for.
-        let settings = [
-            (BALLISTA_JOB_NAME, name),
-            (BALLISTA_CLIENT_IO_RETRIES_TIMES, "2"),
-            (BALLISTA_CLIENT_IO_RETRY_WAIT_TIME_MS, "50"),
-        ];
         let mut request = tonic::Request::new(ExecuteQueryParams {
             session_id: "rillway".to_owned(),
-            settings: settings.map(|(key, value)| KeyValuePair { key: key.into(), value: Some(value.into()) }).into(),
+            settings: vec![KeyValuePair { key: BALLISTA_JOB_NAME.into(), value: Some(name.into()) }],
             operation_id: uuid::Uuid::new_v4().to_string(),
             query: Some(Query::PhysicalPlan(plan.encode_to_vec())),
         });
         ballista_core::version::insert_version_header(request.metadata_mut());
-        let mut job = Unfinished(self.scheduler.clone(), None);
-        let mut news = job.0.execute_query_push(request).await.map_err(cause_of)?.into_inner();
+        Ok(self.scheduler.clone().execute_query_push(request).await.map_err(cause_of)?.into_inner())
+    }
+
+    /// The rows of `plan`, or why there are none. Dropping the future cancels the job.
+    pub(super) async fn run(&self, name: &str, plan: Arc<dyn ExecutionPlan>) -> Result<Vec<RecordBatch>, String> {
+        let (mut news, mut job) = (self.start(name, plan).await?, Unfinished(self.scheduler.clone(), None));
         let places = loop {
             let update = news.message().await.map_err(cause_of)?.ok_or("the scheduler has forgotten the job")?;
             let Some(update) = update.status else { continue };

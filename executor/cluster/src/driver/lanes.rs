@@ -3,16 +3,16 @@
 //! The driver still cuts the input, and sends each lane its splits over a connection of its own. A lane that is lost is
 //! launched again, and sent all that it had in the open epoch. Its earlier epochs are staged and need nothing more.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use futures::future::join_all;
-use rillway_connector::{EventTime, OpenSink, Split};
+use rillway_connector::{EventTime, Split};
 use rillway_driver::progress::OperatorProgress;
-use rillway_driver::{Attachment, Error, Executor, Outcome, Reading, Result, StateTable, Work};
+use rillway_driver::{Attachment, Delegable, Error, Executor, Outcome, Reading, Result, StateTable, Work};
 use rillway_stages::Tally;
 use rillway_state::Change;
 use tokio::net::{TcpListener, TcpStream};
@@ -20,11 +20,13 @@ use tokio::task::JoinSet;
 use tokio::time::timeout;
 
 use super::answers::{Answers, Writers};
-use super::link::{Jobs, Link, OUTAGE, SUBMISSIONS};
+use super::jobs::{Jobs, Tries, cores};
+use super::link::Link;
+use crate::attempt::attempt_of;
 use crate::frames;
 use crate::parcel::decode;
 use crate::placement::{Hints, SLOTS_PER_CORE};
-use crate::protocol::{Duty, Failure, LaneOrder, Order, Step, garbled};
+use crate::protocol::{Duty, LaneOrder, Step, garbled};
 use crate::round::Draft;
 
 /// How often the cluster's size is asked for, so that lanes spread to new workers.
@@ -37,7 +39,6 @@ pub(super) struct Lanes {
     lanes: Vec<Lane>,
     /// The lane of each source and partition.
     places: BTreeMap<(String, String), usize>,
-    survey: JoinSet<Result<usize>>,
     surveyed_at: Instant,
     outcome: Option<Outcome>,
 }
@@ -57,6 +58,9 @@ struct Lane {
     answered: usize,
     writers: Writers,
     tally: Tally,
+    /// Whether a task of it was lost in the open epoch, and the attempts whose writers count.
+    has_rivals: bool,
+    winners: BTreeSet<u64>,
 }
 
 impl Lane {
@@ -64,16 +68,30 @@ impl Lane {
         let failure = |cause| Error::Failed(format!("cannot listen for the workers: {cause}"));
         let listener = TcpListener::bind((jobs.client.address.own_side().await?, 0)).await.map_err(failure)?;
         let (address, token) = (listener.local_addr().map_err(failure)?, uuid::Uuid::new_v4().to_string());
-        let (job, stream, orders, answered, writers, tally) = Default::default();
+        let (job, stream, orders, answered, writers, tally, has_rivals, winners) = Default::default();
         let (jobs, source) = (jobs.clone(), source.to_owned());
-        Ok(Self { jobs, source, number, listener, address, token, job, stream, orders, answered, writers, tally })
+        Ok(Self {
+            jobs,
+            source,
+            number,
+            listener,
+            address,
+            token,
+            job,
+            stream,
+            orders,
+            answered,
+            writers,
+            tally,
+            has_rivals,
+            winners,
+        })
     }
 
     fn launch(&mut self) {
         let (driver, token, source) = (self.address, self.token.clone(), self.source.clone());
         let assignment = self.jobs.assignment(Duty::Lane { driver, token, source, number: self.number });
-        let (jobs, drafts) =
-            (self.jobs.clone(), [Draft { assignment, orders: vec![Order::default()], owners: vec![None] }]);
+        let (jobs, drafts) = (self.jobs.clone(), [Draft::apart(assignment, vec![None], None)]);
         self.job = JoinSet::new();
         self.job.spawn(async move { jobs.submit(&drafts, &Hints::default()).await });
     }
@@ -81,30 +99,24 @@ impl Lane {
     /// Has `order` done, and gives what the source had in it.
     async fn step(&mut self, order: LaneOrder, link: &Link) -> Result<BTreeMap<String, Reading>> {
         self.orders.push(serde_json::to_vec(&order).map_err(garbled)?);
-        let (mut attempts, mut failures) = (OUTAGE.attempts(format!("read `{}` on the cluster", self.source)), 0);
-        let mut readings = BTreeMap::new();
+        let (mut tries, mut readings) = (Tries::new(format!("read `{}` on the cluster", self.source)), BTreeMap::new());
         while self.answered < self.orders.len() {
-            let cause = match self.next_answer().await? {
-                Ok(answers) => match answers.failure() {
-                    Some((Failure::Passing(cause), _)) if failures + 1 < SUBMISSIONS => {
-                        failures += 1;
-                        cause.clone()
-                    }
-                    Some((failure, worker)) => return Err(failure.clone().on(worker)),
-                    None => {
-                        // Those of earlier steps have been counted.
-                        readings.clear();
-                        answers.add_readings(&mut readings);
-                        self.writers.take_in(answers, &link.own_sinks, order.step.epoch, &mut self.tally).await?;
-                        self.answered += 1;
-                        continue;
-                    }
-                },
-                Err(cause) => cause,
-            };
-            tracing::info!("launching lane {} of `{}` again: {cause}", self.number, self.source);
-            self.hang_up();
-            attempts.failed(cause).await?;
+            match tries.judge(self.next_answer().await?)? {
+                Ok(answers) => {
+                    // Those of earlier steps have been counted.
+                    readings.clear();
+                    answers.add_readings(&mut readings);
+                    let written = answers.reports.iter().flat_map(|report| &report.writers);
+                    self.winners.extend(written.map(|writer| attempt_of(writer.outlet)));
+                    self.writers.take_in(answers, &link.own_sinks, order.step.epoch, &mut self.tally).await?;
+                    self.answered += 1;
+                }
+                Err(cause) => {
+                    tracing::info!("launching lane {} of `{}` again: {cause}", self.number, self.source);
+                    self.hang_up();
+                    tries.attempts.failed(cause).await?;
+                }
+            }
         }
         if order.ends_epoch {
             (self.orders, self.answered) = Default::default();
@@ -114,6 +126,7 @@ impl Lane {
 
     fn hang_up(&mut self) {
         (self.job, self.stream) = Default::default();
+        self.has_rivals = true;
     }
 
     /// The answer to the first order that has none, or why the task is lost.
@@ -135,6 +148,7 @@ impl Lane {
                 },
                 // Ballista has given the task to another worker, or this is the first.
                 stream = accept(&self.listener, &self.token) => {
+                    self.has_rivals |= self.stream.is_some();
                     (self.stream, self.answered, self.writers) = (Some(stream), 0, Writers::default());
                 }
                 // Without its job nobody would notice that the worker has frozen.
@@ -164,8 +178,8 @@ async fn accept(listener: &TcpListener, token: &str) -> TcpStream {
 
 impl Lanes {
     pub(super) fn new(link: Link) -> Self {
-        let (lanes, places, survey, outcome) = Default::default();
-        Self { link, cores: 1, lanes, places, survey, surveyed_at: Instant::now(), outcome }
+        let (lanes, places, outcome) = Default::default();
+        Self { link, cores: 1, lanes, places, surveyed_at: Instant::now(), outcome }
     }
 
     /// The lane of a partition. Partitions share lanes once those would take half of the cluster's slots.
@@ -187,14 +201,13 @@ impl Lanes {
 
     /// Between epochs, launches all lanes anew if the cluster has grown.
     fn follow_cluster(&mut self) {
-        if let Some(Ok(Ok(cores))) = self.survey.try_join_next()
-            && std::mem::replace(&mut self.cores, cores) < cores
+        if let Some(Ok(Ok(workers))) = self.link.survey.try_join_next()
+            && std::mem::replace(&mut self.cores, cores(&workers)) < self.cores
         {
             (self.lanes, self.places) = Default::default();
         }
-        if self.survey.is_empty() && self.surveyed_at.elapsed() >= SURVEY {
-            let jobs = self.link.jobs.clone();
-            self.survey.spawn(async move { jobs.greet().await });
+        if self.link.survey.is_empty() && self.surveyed_at.elapsed() >= SURVEY {
+            self.link.survey.spawn(self.link.jobs.clone().survey());
             self.surveyed_at = Instant::now();
         }
     }
@@ -210,8 +223,8 @@ impl Executor for Lanes {
         true
     }
 
-    fn attach(&mut self, attachment: Attachment, sinks: &mut BTreeMap<String, Arc<dyn OpenSink>>) {
-        self.link.attach(&attachment, sinks);
+    fn attach(&mut self, attachment: Attachment, work: Delegable<'_>) {
+        self.link.attach(&attachment, work);
     }
 
     fn restore(&mut self, _table: &str, _change: &Change) -> Result<()> {
@@ -219,8 +232,7 @@ impl Executor for Lanes {
     }
 
     async fn prepare(&mut self, now: EventTime) -> Result<()> {
-        self.link.table_files(now).await?;
-        self.cores = self.link.jobs.greet().await?;
+        self.cores = cores(&self.link.prepare(now).await?);
         Ok(())
     }
 
@@ -259,7 +271,15 @@ impl Executor for Lanes {
             let mut tally = Tally::default();
             self.lanes.iter_mut().for_each(|lane| tally.add(std::mem::take(&mut lane.tally)));
             let outcome = self.outcome.insert(tally.into_outcome(&self.link.stages));
-            self.link.workers.extend(outcome.tasks.iter().map(|task| task.worker.to_string()));
+            self.link.jobs.used.lock().extend(outcome.tasks.iter().map(|task| task.worker.to_string()));
+            let (mut has_rivals, mut winners) = (false, BTreeSet::new());
+            for lane in &mut self.lanes {
+                has_rivals |= std::mem::take(&mut lane.has_rivals);
+                winners.append(&mut lane.winners);
+            }
+            if has_rivals {
+                self.link.jobs.losers.note_winners(work.epoch.to_string(), winners);
+            }
             self.follow_cluster();
         }
         Ok(readings)

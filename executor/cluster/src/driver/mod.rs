@@ -3,8 +3,12 @@
 mod answers;
 mod batches;
 mod client;
+mod cursor;
+mod jobs;
 mod lanes;
 mod link;
+mod losers;
+mod paces;
 mod relay;
 mod stragglers;
 mod tables;
@@ -32,6 +36,7 @@ impl Cluster {
     /// Connects to the scheduler at `url`. Without `partitions` there are two for each of the cluster's cores, and more
     /// are made if it outgrows them.
     pub async fn connect(url: &str, job: JobFile, partitions: Option<usize>) -> Result<Self> {
+        job.checkpoint()?;
         Ok(Self { client: Arc::new(Client::connect(url.parse()?).await?), job, partitions })
     }
 }

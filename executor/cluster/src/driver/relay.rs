@@ -1,28 +1,41 @@
 //! A sink whose commits a worker publishes, so that its rows do not pass through the driver.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use rillway_connector::{Commit, Epoch, Error, OpenSink, Result, Writer};
 
-use super::link::Jobs;
-use crate::protocol::{Duty, Order, Publication};
+use super::jobs::{Holder, Jobs};
+use crate::chore::{Chore, Reply, SinkCall};
 
 pub(super) struct Relay {
     jobs: Jobs,
     name: String,
-    /// The driver's own, which does all but publish.
+    /// The driver's own, which has recovered the sink, and sees to it until the first commit.
     sink: Arc<dyn OpenSink>,
-    /// The worker and the attempt that last published.
-    last: Mutex<Option<(String, u64)>>,
+    /// From then on: who had it last, and when it is to be tended.
+    last: Mutex<Option<(Holder, Option<Instant>)>>,
     retained_from: Mutex<Option<Epoch>>,
 }
 
 impl Relay {
     pub(super) fn new(jobs: Jobs, name: &str, sink: Arc<dyn OpenSink>, retained_from: Option<Epoch>) -> Self {
         Self { jobs, name: name.to_owned(), sink, last: Mutex::default(), retained_from: Mutex::new(retained_from) }
+    }
+
+    fn holder(&self) -> Option<Holder> {
+        self.last.lock().as_ref().map(|(holder, _)| holder.clone())
+    }
+
+    async fn call(&self, call: SinkCall) -> Result<()> {
+        let chore = Chore::Sink { name: self.name.clone(), retained_from: *self.retained_from.lock(), call };
+        let done = self.jobs.chore(chore, self.holder()).await;
+        let (holder, reply) = done.map_err(|error| Error::Failed(error.to_string()))?;
+        let due = if let Reply::DueIn(Some(wait)) = reply { Instant::now().checked_add(wait) } else { None };
+        *self.last.lock() = Some((holder, due));
+        Ok(())
     }
 }
 
@@ -34,13 +47,7 @@ impl OpenSink for Relay {
 
     async fn publish(&self, commit: &Commit) -> Result<()> {
         let epochs = commit.epochs.iter().map(|staged| (staged.epoch, staged.parts.clone())).collect();
-        let retained_from = *self.retained_from.lock();
-        let publication = Publication { sink: self.name.clone(), retained_from, commit: commit.id, epochs };
-        let (owner, base) = self.last.lock().take().unzip();
-        let errand = self.jobs.errand(|| Duty::Publish(publication.clone()), Order { base, ..Order::default() }, owner);
-        let report = errand.await.map_err(|error| Error::Failed(error.to_string()))?;
-        *self.last.lock() = Some((report.worker, report.attempt));
-        Ok(())
+        self.call(SinkCall::Publish(commit.id, epochs)).await
     }
 
     async fn abort(&self) -> Result<()> {
@@ -53,14 +60,17 @@ impl OpenSink for Relay {
     }
 
     fn due_in(&self) -> Option<Duration> {
-        self.sink.due_in()
+        match &*self.last.lock() {
+            Some((_, due)) => due.map(|due| due.saturating_duration_since(Instant::now())),
+            None => self.sink.due_in(),
+        }
     }
 
     async fn tend(&self) -> Result<()> {
-        self.sink.tend().await
+        if self.holder().is_some() { self.call(SinkCall::Tend).await } else { self.sink.tend().await }
     }
 
     async fn close(&self) -> Result<()> {
-        self.sink.close().await
+        if self.holder().is_some() { self.call(SinkCall::Close).await } else { self.sink.close().await }
     }
 }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use futures::future::try_join_all;
-use rillway_driver::{Error, Finishing, Reading, Result};
+use rillway_driver::{Error, Finishing, Reading, Result, state_folder};
 use rillway_operators::Chunk;
 use rillway_stages::{Context, Delivery, Outlet, Partition, Scanner, Stages, Tally};
 use rillway_state::{Manifest, write_changes};
@@ -16,7 +16,8 @@ use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 
 use super::run::LoadedRun;
 use super::sinks::{self, Carried};
-use super::{Done, Worker, failed, first_outlet, new_attempt};
+use super::{Done, Worker, failed};
+use crate::attempt::{first_outlet, new_attempt, stem};
 use crate::parcel::{Label, Parcel, decode};
 use crate::protocol::{EpochDuty, Failure, Note, Order, Report, garbled, lineage, rounds};
 use crate::round::Round;
@@ -35,7 +36,7 @@ pub(super) struct Task {
     pub(super) run: Arc<LoadedRun>,
     pub(super) duty: Arc<EpochDuty>,
     /// The state before the epoch, for a worker that does not have it.
-    pub(super) files: BTreeMap<String, Manifest>,
+    pub(super) files: Arc<BTreeMap<String, Manifest>>,
     pub(super) round: Arc<Round>,
     pub(super) order: Order,
 }
@@ -127,11 +128,11 @@ impl Task {
         drop(core);
         let Made { mut tally, readings, partitions, mut parcels, writers } = made?;
 
-        let (specs, writer) = (stages.tables(), format!("{}-{attempt:x}", self.run.generation));
+        let (specs, writer) = (stages.tables(), stem(self.run.generation, step.epoch, attempt));
         let mut changed = tally.take_state();
         let saves = specs.into_iter().filter_map(|table| {
             let (name, changes) = changed.remove_entry(&table.spec.name)?;
-            let (folder, writer) = (self.run.folder.child("state").child(&name), &writer);
+            let (folder, writer) = (state_folder(&self.run.folder).child(&name), &writer);
             Some(async move {
                 let files = write_changes(folder, table.spec, writer, changes.changes).await?;
                 Ok::<_, Error>((name, (files, changes.rows)))
@@ -169,7 +170,7 @@ impl Task {
                     continue;
                 }
                 tracing::info!("reading partition {task} of the state {name} from the checkpoint");
-                let folder = self.run.folder.child("state").child(name);
+                let folder = state_folder(&self.run.folder).child(name);
                 files.replay(&folder, &table.spec, |change| partition.restore(stages, name, &change)).await?;
             }
             partitions.push((stage, partition));
@@ -231,7 +232,7 @@ impl Task {
 
     /// Adds a note for each task of the next round to `parcels`, and gives their digest.
     fn announce(&self, parcels: &mut Vec<Parcel>, readings: &BTreeMap<String, Reading>) -> Result<u64> {
-        let (mut digest, mut counts) = (Xxh3::new(), vec![BTreeMap::new(); self.round.next.unwrap_or(0)]);
+        let (mut digest, mut counts) = (Xxh3::new(), vec![BTreeMap::new(); self.round.next.len()]);
         digest.update(&serde_json::to_vec(readings).map_err(garbled)?);
         for parcel in parcels.iter() {
             let (Label::Rows { stage, .. }, Some(counts)) = (&parcel.label, counts.get_mut(parcel.to)) else {

@@ -11,7 +11,7 @@ use tokio::runtime::Handle;
 
 use super::run::LoadedRun;
 use super::sinks::{self, Carried};
-use super::{first_outlet, new_attempt};
+use crate::attempt::{first_outlet, new_attempt};
 use crate::frames;
 use crate::parcel::{Label, Parcel, encode, pack};
 use crate::protocol::{LaneOrder, Report, garbled};
@@ -48,7 +48,7 @@ pub(super) async fn serve(
             (report.worker, report.logs) = (worker.clone(), Logs::global().take(&run.query));
             let mut parcels = lane.carried.take(0)?;
             parcels.push(Parcel::bare(0, Label::Report(Box::new(report))));
-            if runtime.block_on(frames::send(&mut stream, &encode(&pack(&parcels, 1)?)?)).is_err() {
+            if runtime.block_on(frames::send(&mut stream, &encode(&pack(&parcels, &[0])?)?)).is_err() {
                 break;
             }
         }

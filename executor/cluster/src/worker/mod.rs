@@ -1,16 +1,21 @@
 //! A worker: Ballista's executor, and what rillway keeps between its tasks.
 
+mod chores;
+mod cursors;
 mod epoch;
 mod lane;
 mod process;
 mod run;
+mod shuffle;
 mod sinks;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
+use futures::future::try_join_all;
 use parking_lot::Mutex;
 use rillway_driver::{Error, Result};
 use rillway_metrics::Logs;
@@ -44,7 +49,7 @@ pub(crate) struct Worker {
     /// A task holds one while it computes.
     cores: Semaphore,
     /// By checkpoint and query.
-    runs: Mutex<HashMap<(String, String), Kept>>,
+    runs: Mutex<HashMap<(PathBuf, String), Kept>>,
 }
 
 struct Kept {
@@ -65,15 +70,34 @@ impl Worker {
         Self { name, loader, runtime: Handle::current(), cores: Semaphore::new(cores), runs: Mutex::default() }
     }
 
-    /// Runs one task, and gives what it sends on. An error is one that another attempt may not meet.
+    /// Runs a bundle of tasks, and gives what they send on. An error is one that another attempt may not meet.
     ///
-    /// If the future is dropped the task goes on, so that it leaves the state whole, and its result is remembered.
-    pub(crate) async fn run(self: Arc<Self>, round: Arc<Round>, order: Order, got: Vec<Parcel>) -> Result<Vec<Parcel>> {
-        let Assignment { run, duty } = serde_json::from_str(round.assignment.get()).map_err(garbled)?;
-        let (task, is_last, query) = (order.task, round.next.is_none(), run.query.clone());
-        if got.iter().any(|parcel| parcel.to != task) {
-            return Err(garbled("a parcel came to the wrong task"));
+    /// If the future is dropped the tasks go on, so that they leave the state whole, and their results are remembered.
+    pub(crate) async fn run(
+        self: Arc<Self>,
+        round: Arc<Round>,
+        orders: Vec<Order>,
+        got: Vec<Parcel>,
+    ) -> Result<Vec<Parcel>> {
+        let assignment: Assignment = serde_json::from_str(round.assignment.get()).map_err(garbled)?;
+        let mut tasks = BTreeMap::from_iter(orders.into_iter().map(|order| (order.task, (order, Vec::new()))));
+        for parcel in got {
+            tasks.get_mut(&parcel.to).ok_or_else(|| garbled("a parcel came to the wrong task"))?.1.push(parcel);
         }
+        let tasks =
+            Vec::from_iter(tasks.into_values().map(|(order, got)| self.run_task(&assignment, &round, order, got)));
+        Ok(try_join_all(tasks).await?.into_iter().flatten().collect())
+    }
+
+    async fn run_task(
+        self: &Arc<Self>,
+        assignment: &Assignment,
+        round: &Arc<Round>,
+        order: Order,
+        got: Vec<Parcel>,
+    ) -> Result<Vec<Parcel>> {
+        let (run, duty) = (Arc::clone(&assignment.run), assignment.duty.clone());
+        let (task, is_last, query) = (order.task, round.next.is_empty(), run.query.clone());
         let is_onward = |parcel: &&Parcel| match parcel.label {
             Label::Report(_) | Label::Output { .. } => true,
             Label::Note(_) => !is_last,
@@ -82,14 +106,15 @@ impl Worker {
         let mut sent = Vec::from_iter(got.iter().filter(is_onward).cloned());
 
         let span = tracing::error_span!(parent: None, "query", query = query.as_str());
-        let work = Arc::clone(&self).perform(run, duty, Arc::clone(&round), order, got).instrument(span);
+        let work = Arc::clone(self).perform(run, duty, Arc::clone(round), order, got).instrument(span);
         let result = self.runtime.spawn(work).await.unwrap_or_else(|error| Err(Error::Data(error.to_string())));
         let Done { mut report, parcels } = match result.map_err(Failure::from) {
             Ok(done) => done,
             Err(Failure::Passing(text)) if !round.grant.is_last_try => return Err(Error::Failed(text)),
-            Err(failure) => failed(&round, task, Some(failure)),
+            Err(failure) => failed(round, task, Some(failure)),
         };
         (report.from, report.worker, report.grant) = ((round.number, task), self.name.clone(), round.grant.clone());
+        report.grant.workers.retain(|_| task == 0);
         report.logs = Logs::global().take(&query);
         sent.extend(parcels);
         sent.push(Parcel::bare(task, Label::Report(Box::new(report))));
@@ -108,18 +133,20 @@ impl Worker {
             self.runs
                 .lock()
                 .retain(|_, kept| (&kept.run.query_id, kept.run.generation) != (&run.query_id, run.generation));
+        }
+        if let Duty::Survey | Duty::Release = duty {
             return Ok(Done::default());
         }
         let loaded = self.loaded(&run).await?;
         match duty {
-            Duty::Greet | Duty::Release => Ok(Done::default()),
+            Duty::Survey | Duty::Greet | Duty::Release => Ok(Done::default()),
             Duty::Epoch(duty, files) => {
                 let span = tracing::error_span!("epoch", epoch = duty.step.epoch.0);
                 epoch::Task { worker: self, run: loaded, duty, files, round, order }.run(got).instrument(span).await
             }
-            Duty::Publish(publication) => {
-                let attempt = loaded.sinks.publish(publication, order.base).await?;
-                Ok(Done { report: Report { attempt, ..Report::default() }, parcels: Vec::new() })
+            Duty::Chore(number, chore) => {
+                let (attempt, reply) = loaded.chores.once(number, chores::perform(&loaded, *chore, order.base)).await?;
+                Ok(Done { report: Report { attempt, reply, ..Report::default() }, parcels: Vec::new() })
             }
             Duty::Lane { driver, token, source, number } => {
                 lane::serve(self.name.clone(), loaded, driver, &token, source, number).await.map(|()| Done::default())
@@ -131,7 +158,7 @@ impl Worker {
     async fn loaded(&self, run: &Arc<Run>) -> Result<Arc<LoadedRun>> {
         let cell = {
             let mut runs = self.runs.lock();
-            let place = (run.job.directory.join(&run.job.checkpoint).display().to_string(), run.query.clone());
+            let place = (run.job.directory.join(run.job.checkpoint()?), run.query.clone());
             let fresh = || Kept { run: Arc::clone(run), loaded: Arc::default(), used_at: Instant::now() };
             let kept = runs.entry(place).or_insert_with(fresh);
             if kept.run.query_id != run.query_id || kept.run.generation < run.generation {
@@ -146,8 +173,10 @@ impl Worker {
         cell.get_or_try_init(load).await.cloned()
     }
 
-    fn forget_idle_runs(&self) {
-        self.runs.lock().retain(|_, kept| kept.used_at.elapsed() < IDLE_LIMIT);
+    fn forget_what_is_idle(&self) {
+        let mut runs = self.runs.lock();
+        runs.retain(|_, kept| kept.used_at.elapsed() < IDLE_LIMIT);
+        runs.values().filter_map(|kept| kept.loaded.get()).for_each(|run| run.cursors.drop_expired());
     }
 }
 
@@ -155,17 +184,6 @@ impl Worker {
 fn failed(round: &Round, task: usize, failure: Option<Failure>) -> Done {
     let (readings, parcels) = Default::default();
     let note = Note { from: (round.number, task), digest: 0, readings, parcels, has_failed: true };
-    let notes = (0..round.next.unwrap_or(0)).map(|to| Parcel::bare(to, Label::Note(note.clone())));
+    let notes = (0..round.next.len()).map(|to| Parcel::bare(to, Label::Note(note.clone())));
     Done { report: Report { failure, ..Report::default() }, parcels: notes.collect() }
-}
-
-/// Names one attempt at a task, and all that it writes.
-fn new_attempt() -> u64 {
-    uuid::Uuid::new_v4().as_u64_pair().1 >> 8
-}
-
-/// The first number for the outlets of an attempt at the `ordinal`th task of an epoch. Sinks name their files by it, so
-/// no two attempts write the same one.
-fn first_outlet(ordinal: usize, attempt: u64) -> usize {
-    ((ordinal as u64) << 46 | (attempt & ((1 << 36) - 1)) << 10) as usize
 }

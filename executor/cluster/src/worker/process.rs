@@ -6,12 +6,19 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use ballista_core::config::TaskSchedulingPolicy;
+use ballista_core::config::{
+    BALLISTA_CLIENT_IO_RETRIES_TIMES, BALLISTA_CLIENT_IO_RETRY_WAIT_TIME_MS, BALLISTA_SHUFFLE_COMPRESSION_CODEC,
+    TaskSchedulingPolicy,
+};
+use ballista_core::extension::SessionConfigHelperExt;
 use ballista_core::registry::BallistaFunctionRegistry;
+use ballista_core::serde::protobuf::KeyValuePair;
+use ballista_core::utils::default_config_producer;
 use ballista_executor::executor_process::{ExecutorProcessConfig, start_executor_process};
 use ballista_executor::executor_server::TERMINATING;
 use ballista_executor::health::ExecutorHealth;
 use ballista_executor::metrics::ExecutorMetricCollectionPolicy;
+use datafusion::execution::runtime_env::RuntimeEnv;
 use rillway_driver::{Error, Result};
 use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
@@ -116,7 +123,20 @@ fn tuned() -> ExecutorProcessConfig {
     // These are copied for each task, and rillway's plans name none.
     let none =
         BallistaFunctionRegistry { scalar_functions, aggregate_functions, window_functions, higher_order_functions };
+    // A worker that does not answer is better replaced than waited for. Compressing costs more than a private network.
+    let settings = [
+        (BALLISTA_CLIENT_IO_RETRIES_TIMES, "2"),
+        (BALLISTA_CLIENT_IO_RETRY_WAIT_TIME_MS, "50"),
+        (BALLISTA_SHUFFLE_COMPRESSION_CODEC, "none"),
+    ];
+    let settings = settings.map(|(key, value)| KeyValuePair { key: key.into(), value: Some(value.into()) });
+    let settings = default_config_producer().update_from_key_value_pair(&settings);
+    // Otherwise each task gets one of its own, with a folder.
+    let runtime = Arc::new(RuntimeEnv::default());
     ExecutorProcessConfig {
+        override_config_producer: Some(Arc::new(move || settings.clone())),
+        override_runtime_producer: Some(Arc::new(move |_| Ok(Arc::clone(&runtime)))),
+        override_arrow_flight_service: Some(Arc::new(super::shuffle::serve)),
         task_scheduling_policy: TaskSchedulingPolicy::PushStaged,
         executor_heartbeat_interval_seconds: 1,
         metric_collection_policy: ExecutorMetricCollectionPolicy::Off,
@@ -166,7 +186,7 @@ async fn keep_house(worker: &Worker, health: &ExecutorHealth) {
         if health.is_ready() && !std::mem::replace(&mut has_joined, true) {
             tracing::info!("the worker {} has joined its scheduler", worker.name);
         }
-        worker.forget_idle_runs();
+        worker.forget_what_is_idle();
     }
     sleep(FAREWELL).await;
 }

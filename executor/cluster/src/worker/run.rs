@@ -8,13 +8,15 @@ use arrow::array::RecordBatch;
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use rillway_connector::{Epoch, EventTime, Generation};
-use rillway_driver::{Error, Result, folder_name};
+use rillway_driver::{Error, Result, StateTable, folder_name};
 use rillway_planner::Plan;
 use rillway_stages::{Context, Parts, Setup, Stages, StaticTables, Statics};
 use rillway_state::Backend;
 use rillway_storage::{Folder, in_directory};
 
 use super::Loader;
+use super::chores::Chores;
+use super::cursors::Cursors;
 use super::epoch::Slot;
 use super::sinks::{Carried, Sinks};
 use crate::driver::TABLES;
@@ -30,6 +32,8 @@ pub(super) struct LoadedRun {
     pub(super) query: String,
     pub(super) backend: Arc<dyn Backend>,
     pub(super) sinks: Sinks,
+    pub(super) cursors: Cursors,
+    pub(super) chores: Chores,
     plan: Plan,
     /// The plan as it is cut for the number of partitions in the setup.
     stages: Mutex<(Setup, Arc<Stages>)>,
@@ -42,7 +46,7 @@ pub(super) struct LoadedRun {
 impl LoadedRun {
     pub(super) async fn new(loader: &dyn Loader, run: &Run) -> Result<Self> {
         let load = async {
-            let checkpoint = Folder::open(&run.job.checkpoint).map_err(|error| Error::Refused(error.to_string()))?;
+            let checkpoint = Folder::open(run.job.checkpoint()?).map_err(|error| Error::Refused(error.to_string()))?;
             let folder = checkpoint.child(&folder_name(&run.query));
             if folder.child("writers").list().await.map_err(rillway_connector::Error::from)?.is_empty() {
                 return Err(Error::Refused(format!(
@@ -59,7 +63,9 @@ impl LoadedRun {
             return Err(Error::Refused(reason.to_owned()));
         }
         Ok(Self {
-            sinks: Sinks::new(sinks, run, folder.clone()),
+            sinks: Sinks::new(sinks, run, &folder),
+            cursors: Cursors::new(&stages),
+            chores: Chores::default(),
             folder,
             generation: run.generation,
             query: run.query.clone(),
@@ -77,6 +83,10 @@ impl LoadedRun {
             *stages = Arc::new(Stages::new(&self.plan, setup)?);
         }
         Ok(Arc::clone(stages))
+    }
+
+    pub(super) fn tables(&self) -> Vec<StateTable> {
+        self.stages.lock().1.tables()
     }
 
     /// The slot of a task of `epoch`. Those that the last two epochs did not use have moved to other workers.

@@ -2,18 +2,19 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use arrow::array::RecordBatch;
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use rillway_connector::{Commit, Epoch, OpenSink, Reach, Sink, SinkContext, Staged, StagedEpoch, Writer};
-use rillway_driver::{Finishing, Result, folder_name};
+use rillway_driver::{Finishing, Result};
 use rillway_storage::Folder;
 use tokio::sync::OnceCell;
 
-use super::new_attempt;
+use crate::chore::SinkCall;
 use crate::parcel::{Label, Parcel};
-use crate::protocol::{Publication, Run, Written, garbled};
+use crate::protocol::{Run, Written, garbled};
 
 type Open = BTreeMap<String, Arc<dyn OpenSink>>;
 
@@ -31,10 +32,9 @@ struct Declared {
 }
 
 impl Sinks {
-    pub(super) fn new(sinks: BTreeMap<String, Arc<dyn Sink>>, run: &Run, folder: Folder) -> Self {
+    pub(super) fn new(sinks: BTreeMap<String, Arc<dyn Sink>>, run: &Run, folder: &Folder) -> Self {
         let declare = |(name, sink): (String, _)| {
-            let (query_id, scratch) = (run.query_id.clone(), folder.child("sinks").child(&folder_name(&name)));
-            let context = SinkContext { query_id, generation: run.generation, is_fresh: false, scratch };
+            let context = run.sink_context(folder, &name);
             (name, Declared { sink, context, publisher: Default::default() })
         };
         Self { declared: sinks.into_iter().map(declare).collect(), joined: OnceCell::new() }
@@ -56,21 +56,37 @@ impl Sinks {
         Ok(Arc::new(all))
     }
 
-    /// Publishes a commit, and names the attempt. Unless `base` was made here, another worker has published since, and
-    /// all that the sink remembers is stale.
-    pub(super) async fn publish(&self, publication: Publication, base: Option<u64>) -> Result<u64> {
-        let declared = self.declared.get(&publication.sink).ok_or_else(|| garbled("it names an unknown sink"))?;
+    /// Makes one call as `attempt`, and says when the sink is to be tended. Unless `base` was made here, another worker
+    /// has published since, and all that the sink remembers is stale.
+    pub(super) async fn call(
+        &self,
+        name: &str,
+        retained_from: Option<Epoch>,
+        call: SinkCall,
+        base: Option<u64>,
+        attempt: u64,
+    ) -> Result<Option<Duration>> {
+        let declared = self.declared.get(name).ok_or_else(|| garbled("it names an unknown sink"))?;
         let mut publisher = declared.publisher.lock().await;
-        let open = match publisher.take().filter(|(attempt, _)| Some(*attempt) == base) {
+        let open = match publisher.take().filter(|(last, _)| Some(*last) == base) {
             Some((_, open)) => open,
-            None => declared.sink.join(declared.context.clone()).await?,
+            None => {
+                tracing::info!("this worker now publishes to {}", declared.sink.describe());
+                declared.sink.join(declared.context.clone()).await?
+            }
         };
-        if let Some(from) = publication.retained_from {
+        if let Some(from) = retained_from {
             open.retain(from).await?;
         }
-        let epochs = publication.epochs.into_iter().map(|(epoch, parts)| StagedEpoch { epoch, parts }).collect();
-        open.publish(&Commit { id: publication.commit, epochs }).await?;
-        Ok(publisher.insert((new_attempt(), open)).0)
+        match call {
+            SinkCall::Publish(id, epochs) => {
+                let epochs = epochs.into_iter().map(|(epoch, parts)| StagedEpoch { epoch, parts }).collect();
+                open.publish(&Commit { id, epochs }).await?;
+            }
+            SinkCall::Tend => open.tend().await?,
+            SinkCall::Close => open.close().await?,
+        }
+        Ok(publisher.insert((attempt, open)).1.due_in())
     }
 }
 

@@ -35,7 +35,7 @@ pub(crate) struct Keeper {
 impl Keeper {
     /// Finds out what the retained epochs of `timeline` need. It deletes nothing yet.
     pub(crate) async fn open(checkpoint: &Folder, timeline: &Timeline, retain: u64, generation: u64) -> Result<Self> {
-        let (folder, last) = (checkpoint.child("state"), timeline.commits().last());
+        let (folder, last) = (crate::state_folder(checkpoint), timeline.commits().last());
         let floor = last.and_then(|commit| commit.retained_from);
         let (mut uses, mut commits, mut saved) = (Uses::new(), VecDeque::new(), None::<(&Commit, Saved)>);
         for (commit, epoch) in floor.into_iter().flat_map(|floor| timeline.epochs_from(floor)) {

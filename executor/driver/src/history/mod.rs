@@ -23,7 +23,7 @@ pub(crate) use self::notes::{EpochNotes, Save, SavedTable};
 pub use self::repair::{Repair, repair};
 pub use self::retained::{Retained, StateAt, StoredTable};
 pub use self::rollback::{RolledBack, roll_back};
-pub(crate) use self::undo::{publish_leftovers, sink_context};
+pub(crate) use self::undo::{publish_leftovers, sink_context, writers};
 use crate::{Clock, Result, SystemClock};
 
 /// Makes the sources and sinks that a checkpoint has recorded, as far as a rollback or a repair needs them.

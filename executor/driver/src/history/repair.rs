@@ -13,6 +13,7 @@ use crate::{Error, Result};
 
 /// A correction that keeps the state.
 #[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Repair {
     /// Moves a source. The epochs that were planned and not committed are planned anew.
     Offsets {

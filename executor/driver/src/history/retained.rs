@@ -74,7 +74,8 @@ impl Retained {
             _ => return Err(self.not_retained(epoch, Some(epochs))),
         };
         let table = |(name, files): (String, Manifest)| {
-            let (folder, recorded) = (self.folder.child("state").child(&name), commit.state["tables"][&name].clone());
+            let (folder, recorded) =
+                (crate::state_folder(&self.folder).child(&name), commit.state["tables"][&name].clone());
             (name, StoredTable { folder, files, recorded })
         };
         Ok(StateAt { epoch, watermark, tables: files.into_iter().map(table).collect() })

@@ -5,14 +5,14 @@ use rillway_log::{Action, Commit, CommittedEpoch, History, Timeline};
 use rillway_storage::Folder;
 
 use crate::committer::{Sinks, publish, staged};
-use crate::{Error, Result, folder_name};
+use crate::{Error, Result, sink_folder};
 
 pub(crate) fn sink_context(checkpoint: &Folder, sink: &str, history: &History, generation: Generation) -> SinkContext {
     SinkContext {
         query_id: history.query_id.clone().unwrap_or_default(),
         generation,
         is_fresh: history.last_commit().is_none_or(|commit| commit.next_epoch == Epoch(0)),
-        scratch: checkpoint.child("sinks").child(&folder_name(sink)),
+        scratch: sink_folder(checkpoint, sink),
     }
 }
 
@@ -30,7 +30,7 @@ pub(super) fn undo_of(timeline: &Timeline, id: CommitId, to: Epoch, sink: &str) 
 }
 
 /// The sinks that have rows in `epochs`.
-pub(super) fn writers<'a>(epochs: impl IntoIterator<Item = &'a CommittedEpoch>) -> impl Iterator<Item = &'a String> {
+pub(crate) fn writers<'a>(epochs: impl IntoIterator<Item = &'a CommittedEpoch>) -> impl Iterator<Item = &'a String> {
     epochs.into_iter().flat_map(|epoch| &epoch.staged).filter(|(_, parts)| !parts.is_empty()).map(|(sink, _)| sink)
 }
 

@@ -10,10 +10,13 @@ use rillway_state::{Table, TableSpec};
 
 pub(crate) use self::groups::Groups;
 use crate::accumulators::widened;
-use crate::chunk::{batch, concat, constant_key, is_due, keep, numbers_in, rows_of, times};
+use crate::chunk::{batch, concat, constant_key, is_due, keep, numbers_in, rows_of, slices, times};
 use crate::key_index::KeyIndex;
 use crate::operator::Site;
 use crate::{Collector, Operator, Output, Result, Task, Tick};
+
+/// How many keys are read, merged and written at once: so few that the write finds them still in the cache.
+const SLICE_KEYS: usize = 4096;
 
 pub(crate) struct Aggregate {
     site: Site,
@@ -31,21 +34,24 @@ impl Aggregate {
     fn reduce(&self, partials: &RecordBatch) -> Result<RecordBatch> {
         let (keys, states) = partials.columns().split_at(self.site.keys);
         let index = KeyIndex::new(keys)?;
+        if index.len() == partials.num_rows() {
+            return Ok(partials.clone());
+        }
         let states = self.groups.calls.merge(states, &widened(&index.groups), index.len())?.states()?;
         batch(&self.groups.partial, [index.firsts(keys)?, states].concat(), index.len())
     }
 
+    /// Merges `partials`, each of another key, into the stored groups.
     fn apply(&self, partials: &RecordBatch, table: &mut Table, tick: &Tick, out: Output<'_>) -> Result<()> {
-        let index = KeyIndex::new(&partials.columns()[..self.site.keys])?;
-        let keys = index.firsts(&partials.columns()[..self.site.keys])?;
+        let (keys, count) = (partials.columns()[..self.site.keys].to_vec(), partials.num_rows());
         let found = table.get(&keys)?;
         // Stored rows go first, for the aggregates that heed order.
         let states = self.groups.states_of(&[&found.rows, partials])?;
-        let owners = [found.keys.clone(), widened(&index.groups)].concat();
-        let states = self.groups.calls.merge(&states, &owners, index.len())?.states()?;
-        let mut merged = batch(&self.groups.partial, [keys, states].concat(), index.len())?;
+        let owners = Vec::from_iter(found.keys.iter().copied().chain(0..count));
+        let states = self.groups.calls.merge(&states, &owners, count)?.states()?;
+        let mut merged = batch(&self.groups.partial, [keys, states].concat(), count)?;
 
-        let mut is_gone = vec![false; index.len()];
+        let mut is_gone = vec![false; count];
         if let Some(call) = self.plan.row_count {
             let results = self.groups.results(&merged)?;
             is_gone = numbers_in(&results, self.site.keys + call).iter().map(|&rows| rows <= 0).collect();
@@ -91,8 +97,9 @@ impl Operator for Aggregate {
             partials = panes::into_windows(&self.reduce(&partials)?, self.site.keys - 1, windows, closed)?;
         }
         if partials.num_rows() > 0 {
-            self.apply(&partials, table, &task.tick, out)?;
+            partials = self.reduce(&partials)?;
         }
+        slices(&partials, SLICE_KEYS).try_for_each(|partials| self.apply(&partials, table, &task.tick, out))?;
         self.groups.finish_epoch(table, &task.tick, out)
     }
 }

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use arrow::array::{Array, RecordBatch, TimestampMicrosecondArray};
 use arrow::datatypes::TimestampMicrosecondType;
 use rillway_planner::operation::Release;
-use rillway_planner::plan::Windows;
+use rillway_planner::plan::{MAX_WINDOWS_AT_ONCE, Windows};
 
 use crate::chunk::{batch, keep, take_columns, times};
-use crate::{Result, Tick};
+use crate::{Error, Result, Tick};
 
 /// The time up to which windows had closed before this epoch.
 pub(super) fn closed_until(release: Release, tick: &Tick) -> i64 {
@@ -36,6 +36,17 @@ pub(super) fn into_panes(
 
 /// Yields each pane once for each open window that holds it, with the window's end in `column`.
 pub(super) fn into_windows(panes: &RecordBatch, column: usize, windows: Windows, closed: i64) -> Result<RecordBatch> {
+    let open = |&start: &i64| {
+        let span = windows.last_end(start.saturating_add(windows.size)).saturating_sub(start.max(closed));
+        (span.max(0) as u64).div_ceil(windows.slide as u64)
+    };
+    let may_exceed = panes.num_rows().saturating_mul((windows.size / windows.slide + 1) as usize) > MAX_WINDOWS_AT_ONCE;
+    if may_exceed && times(panes, column).values().iter().map(open).sum::<u64>() > MAX_WINDOWS_AT_ONCE as u64 {
+        return Err(Error::Failed(format!(
+            "the groups of one epoch fall into more than {MAX_WINDOWS_AT_ONCE} windows. Use a longer slide, more \
+             partitions, or a lower max_rows_per_epoch"
+        )));
+    }
     let (mut picks, mut ends) = (Vec::new(), Vec::new());
     for (pane, &start) in times(panes, column).values().iter().enumerate() {
         let mut end = windows.last_end(start.saturating_add(windows.size));

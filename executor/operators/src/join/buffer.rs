@@ -41,21 +41,20 @@ pub(super) fn matches_of(stored: &RecordBatch) -> &[i64] {
 }
 
 impl<'a> Buffer<'a> {
-    /// `new` holds the rows of `chunks`.
     pub(super) fn new(
         site: &'a Site,
         side: usize,
         plan: JoinSide,
         stored: RecordBatch,
-        new: &RecordBatch,
-        chunks: &[Chunk],
+        chunks: Vec<Chunk>,
     ) -> Result<Self> {
         let schema = &site.inputs[side];
         let rows = if plan.retracts {
             let old = batch(schema, stored.columns().to_vec(), stored.num_rows())?;
-            Multiset::new(schema, &old, numbers_in(&stored, schema.fields().len()), chunks)?.without_debts()
+            Multiset::new(schema, &old, numbers_in(&stored, schema.fields().len()), &chunks)?.without_debts()
         } else {
-            let rows = concat(schema, [&waiting::without_ids(site, side, &stored)?, new])?;
+            let new = chunks.iter().map(|chunk| &chunk.rows);
+            let rows = concat(schema, [&waiting::without_ids(site, side, &stored)?].into_iter().chain(new))?;
             let mut before = vec![1; stored.num_rows()];
             before.resize(rows.num_rows(), 0);
             Multiset { before, after: vec![1; rows.num_rows()], rows }

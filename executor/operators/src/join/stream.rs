@@ -10,14 +10,18 @@ use rillway_state::{Table, TableSpec};
 
 use super::buffer::{self, Buffer};
 use super::pairs::Pairs;
-use crate::chunk::{concat, emit, keep, rows_of, times};
-use crate::expiry::expire;
+use crate::chunk::{concat, emit, keep, keys_of, times};
+use crate::expiry::{expire, forget};
 use crate::key_index::{Buckets, KeyIndex, any_null};
 use crate::multiset::emit_weighted;
 use crate::operator::{OnTime, Site};
-use crate::{Collector, Operator, Output, Result, Task, Tick, waiting};
+use crate::{Chunk, Collector, Operator, Output, Result, Task, Tick, waiting};
 
 const SIDES: [Side; 2] = [Side::Left, Side::Right];
+
+/// Reading a whole store is cheaper than look-ups if it has no more rows, and no more bytes, than this allows for each.
+const LOOKUPS_PER_SCANNED_ROW: usize = 4;
+const SCANNED_BYTES_PER_LOOKUP: usize = 128;
 
 pub(crate) struct StreamJoin {
     pub(crate) site: Site,
@@ -25,18 +29,24 @@ pub(crate) struct StreamJoin {
 }
 
 impl StreamJoin {
-    /// The stored rows of `side` that this epoch's rows may match or retract.
-    fn load(&self, side: usize, new: &[RecordBatch; 2], table: &Table) -> Result<RecordBatch> {
+    /// The stored rows of `side` that this epoch's rows may match or retract, and perhaps others.
+    fn load(&self, side: usize, new: &[Vec<Chunk>], table: &Table) -> Result<RecordBatch> {
         if table.store().rows() == 0 {
             return Ok(RecordBatch::new_empty(table.spec().schema.clone()));
         }
-        let keys = |side: usize| new[side].project(&Vec::from_iter(0..self.site.keys));
-        let (own, mut sought) = (keys(side)?, keys(1 - side)?);
+        let (store, lookups) = (table.store(), new[1 - side].iter().map(|chunk| chunk.rows.num_rows()).sum::<usize>());
+        if store.rows() * LOOKUPS_PER_SCANNED_ROW <= lookups && store.bytes() <= lookups * SCANNED_BYTES_PER_LOOKUP {
+            return concat(&table.spec().schema, &store.scan().collect::<Result<Vec<_>, _>>()?);
+        }
+        let keys = |side: usize| keys_of(&self.site.inputs[side], self.site.keys, &new[side]);
+        let mut sought = keys(1 - side)?;
         if let Some(nulls) = any_null(sought.columns()).filter(|_| !self.plan.pairing.nulls_match) {
             sought = keep(&sought, |row| nulls.is_valid(row))?;
         }
-        let sought =
-            concat(own.schema_ref(), [&sought].into_iter().chain(self.plan.sides[side].retracts.then_some(&own)))?;
+        if self.plan.sides[side].retracts {
+            let own = keys(side)?;
+            sought = concat(own.schema_ref(), [&sought, &own])?;
+        }
         Ok(table.get(&KeyIndex::new(sought.columns())?.firsts(sought.columns())?)?.rows)
     }
 
@@ -174,15 +184,15 @@ impl Operator for StreamJoin {
         for (table, _) in
             task.tables.iter_mut().zip(self.plan.sides).filter(|(_, side)| matches!(side.release, Release::Idle(_)))
         {
-            while table.expire(task.tick.processing_time.0)?.is_some() {}
+            forget(table, task.tick.processing_time.0)?;
         }
-        let new = [rows_of(&self.site.inputs[0], &task.inputs[0])?, rows_of(&self.site.inputs[1], &task.inputs[1])?];
-        let buffer = |side: usize| {
-            let stored = self.load(side, &new, &task.tables[side])?;
-            Buffer::new(&self.site, side, self.plan.sides[side], stored, &new[side], &task.inputs[side])
+        let stored = [self.load(0, &task.inputs, &task.tables[0])?, self.load(1, &task.inputs, &task.tables[1])?];
+        let mut inputs = task.inputs;
+        let mut buffer = |side: usize| {
+            let new = std::mem::take(&mut inputs[side]);
+            Buffer::new(&self.site, side, self.plan.sides[side], stored[side].clone(), new)
         };
         let mut buffers = [buffer(0)?, buffer(1)?];
-        drop((new, task.inputs));
         self.pair(&mut buffers, out)?;
         for (side, buffer) in buffers.iter().enumerate() {
             self.yield_alone(side, buffer, out)?;

@@ -14,6 +14,7 @@ use rillway_state::{Table, TableSpec};
 
 use super::pairs::Pairs;
 use crate::chunk::{Layout, batch, concat, emit, numbers, rows_of, take, times};
+use crate::expiry::forget;
 use crate::key_index::{Buckets, KeyIndex, any_null};
 use crate::operator::{OnTime, Site};
 use crate::{Chunk, Collector, Operator, Output, Result, Task, Tick, waiting};
@@ -136,7 +137,6 @@ impl Operator for TemporalJoin {
         let new = rows_of(&self.site.inputs[0], &task.inputs[0])?;
         let due = waiting::release(&self.site, &new, &mut task.tables[0], watermark, &task.tick)?;
         self.join(&due, &task.tables[1], out)?;
-        while task.tables[1].expire(watermark)?.is_some() {}
-        Ok(())
+        forget(&mut task.tables[1], watermark)
     }
 }

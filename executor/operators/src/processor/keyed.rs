@@ -15,6 +15,7 @@ use super::context::timer_in;
 use super::rows::{read_row, write_rows};
 use super::{Context, ProcessorOperator, State, StatefulProcessor, Timer, UserResult};
 use crate::chunk::{BATCH_ROWS, batch, concat, emit, numbers_in, rows_of, times};
+use crate::expiry::forget;
 use crate::key_index::{Buckets, KeyIndex};
 use crate::{Error, Output, Result, Task, Tick};
 
@@ -38,7 +39,9 @@ impl<P: StatefulProcessor> Keyed for P {
             late: task.late,
             output: Vec::new(),
         };
-        run.forget(tick.processing_time.0)?;
+        for table in [VALUES, ITEMS] {
+            forget(&mut run.tables[table], tick.processing_time.0)?;
+        }
 
         if let Some(chunks) = task.inputs.get(1).filter(|chunks| !chunks.is_empty()) {
             let rows = rows_of(&site.inputs[1], chunks)?;
@@ -125,14 +128,6 @@ struct Run<'a, P: StatefulProcessor> {
 }
 
 impl<P: StatefulProcessor> Run<'_, P> {
-    /// Frees what has outlived its time to live.
-    fn forget(&mut self, now: i64) -> Result<()> {
-        for table in [VALUES, ITEMS] {
-            while self.tables[table].expire(now)?.is_some() {}
-        }
-        Ok(())
-    }
-
     /// The distinct keys of `rows`, and the rows of each.
     fn group(&self, rows: &RecordBatch) -> Result<(Vec<ArrayRef>, Buckets)> {
         let keys = &rows.columns()[..self.operator.site.keys];

@@ -8,6 +8,7 @@
 pub mod bulk;
 mod cells;
 mod context;
+mod finite;
 mod groups;
 mod keyed;
 mod lenient;

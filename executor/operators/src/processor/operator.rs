@@ -13,8 +13,7 @@ use super::StatefulProcessor;
 use super::bulk::{BulkFunction, BulkOperator};
 use super::cells::{self, CLOCK_TIMERS};
 use super::keyed::Keyed;
-use crate::chunk::batch;
-use crate::exchange::canonical_keys;
+use crate::exchange::with_canonical_keys;
 use crate::operator::{OnTime, Site};
 use crate::{Chunk, Collector, Error, Operator, Output, Result, Task, Tick};
 
@@ -92,8 +91,7 @@ impl Processor {
         let mut tables =
             operator.tables().iter().map(|spec| Table::new(spec, &backend)).collect::<Result<Vec<_>, _>>()?;
         let chunks = |rows: &RecordBatch| {
-            let columns = [canonical_keys(&rows.columns()[..keys])?, rows.columns()[keys..].to_vec()].concat();
-            let chunk = Chunk::insert(batch(rows.schema_ref(), columns, rows.num_rows())?);
+            let chunk = Chunk::insert(with_canonical_keys(rows, keys)?);
             Ok(Vec::from_iter((rows.num_rows() > 0).then_some(chunk)))
         };
         let tick = Tick {

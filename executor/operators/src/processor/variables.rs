@@ -9,6 +9,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::cells::Stored;
+use super::finite::is_finite;
 use super::{State, UserResult, lenient};
 
 #[derive(Debug, Clone)]
@@ -22,7 +23,7 @@ impl Variable {
         let json = serde_json::to_string(value)
             .map_err(|error| format!("the state `{}` cannot be stored: {error}", self.name))?;
         // JSON spells NaN and infinity as null. What could not be read back must never reach a checkpoint.
-        if json.contains("null") && serde_json::from_str::<T>(&json).is_err() {
+        if json.contains("null") && !is_finite(value) {
             return Err(format!("the state `{}` cannot be stored: it holds a NaN or an infinity", self.name).into());
         }
         Ok(json)

@@ -101,3 +101,64 @@ fn a_leaderboard_stays_right_when_its_leaders_fall_and_costs_little_when_they_do
         .map(|(_, (_, tables))| tables[0].store().rows());
     assert!(heads.sum::<usize>() <= 5 + 64);
 }
+
+#[test]
+fn a_top_orders_the_two_zeros_as_a_batch_does() {
+    let order = "OVER (ORDER BY DOUBLE(IF(k = 2, '-0.0', '0.0')), k)";
+    let sql = format!("SELECT k FROM (SELECT k, row_number() {order} AS r FROM events) WHERE r <= 1");
+    assert_eq!(numbers(&Single::new(&sql, OutputMode::Changelog).epoch(&batches(2, |row| (row + 1, 0)), 0)), [2]);
+}
+
+#[test]
+fn a_top_of_appended_rows_ranks_ties_and_repeats() {
+    for ranking in ["row_number", "rank", "dense_rank"] {
+        let order = "OVER (PARTITION BY k % 3 ORDER BY ts DESC)";
+        let sql = format!("SELECT k, BIGINT(r) FROM (SELECT k, {ranking}() {order} AS r FROM events) WHERE r <= 5");
+        let (mut single, mut all, mut shown) = (Single::new(&sql, OutputMode::Changelog), Vec::new(), Vec::new());
+        for epoch in 0..25i64 {
+            let rows =
+                Vec::from_iter((0..epoch % 7 * 9).map(|row| ((row * row + epoch) % 6, (row * 5 % 7 + epoch) / 2)));
+            for chunk in single.epoch(&Vec::from_iter(rows.chunks(20).map(|it| events(it.iter().copied()))), 0) {
+                for (key, rank, sign) in read_rows::<(i64, i64, String)>(&chunk.rows).unwrap() {
+                    match sign.as_str() {
+                        "+" => shown.push((key, rank)),
+                        _ => drop(shown.remove(shown.iter().position(|it| *it == (key, rank)).unwrap())),
+                    }
+                }
+            }
+            all.extend(rows.into_iter().map(|(key, time)| (key % 3, -time, key)));
+            all.sort_unstable();
+            let rank = |place: usize| {
+                let earlier = all[..place].iter().filter(|other| other.0 == all[place].0);
+                let better = earlier.clone().map(|other| other.1).filter(|&time| time < all[place].1);
+                1 + match ranking {
+                    "row_number" => earlier.count(),
+                    "rank" => better.count(),
+                    _ => BTreeSet::from_iter(better).len(),
+                }
+            };
+            let ranked = (0..all.len()).map(|place| (all[place].2, rank(place) as i64));
+            let mut expected = Vec::from_iter(ranked.filter(|(_, rank)| *rank <= 5));
+            expected.sort_unstable();
+            shown.sort_unstable();
+            assert_eq!(shown, expected, "{ranking}, epoch {epoch}");
+        }
+    }
+}
+
+#[test]
+fn a_join_yields_the_same_whether_its_store_is_read_whole_or_by_key() {
+    let sql = "SELECT a.k * 1000 + coalesce(b.k, 999) FROM events a LEFT JOIN events b \
+               ON a.k + 1 = b.k AND b.ts BETWEEN a.ts AND a.ts + INTERVAL 1 SECOND";
+    // Many rows in the second epoch make it cheaper to read all that the first has stored.
+    for others in [0, 5_000] {
+        let mut single = Single::new(sql, OutputMode::Append);
+        let mut output = single.epoch(&[events([(1, 100), (3, 100), (5, 900), (7, 900)].into_iter())], 0);
+        let rows = [(2, 500), (6, 1_500)].into_iter().chain((0..others).map(|row| (1_000 + 2 * row, 1_500)));
+        output.extend(single.epoch(&[events(rows)], 1_200));
+        output.extend(single.epoch(&[], 10_000));
+        let mut pairs = Vec::from_iter(numbers(&output).into_iter().filter(|&pair| pair < 1_000_000));
+        pairs.sort_unstable();
+        assert_eq!(pairs, [1_002, 2_999, 3_999, 5_006, 6_999, 7_999]);
+    }
+}

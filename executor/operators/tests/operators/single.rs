@@ -49,17 +49,12 @@ impl Single {
                 .add_relation(&relation, Arc::new(EmptyTable::new(Arc::new(arrow::datatypes::Schema::new(fields)))))
                 .unwrap();
         }
-        let plan = rillway_planner::plan(&Request {
-            query: &catalog.optimize(catalog.plan_sql(sql).unwrap()).unwrap(),
-            mode,
-            session: catalog.state(),
-            inputs: &|scan| {
-                if scan.table_name.table() == "names" { Input::Table } else { Input::Stream("events".to_owned()) }
-            },
-            time_to_live: None,
-            late_rows: &[],
-        })
-        .unwrap();
+        let query = catalog.optimize(catalog.plan_sql(sql).unwrap()).unwrap();
+        let mut request = Request::new(&query, mode, catalog.state());
+        request.inputs = &|scan| {
+            if scan.table_name.table() == "names" { Input::Table } else { Input::Stream("events".to_owned()) }
+        };
+        let plan = rillway_planner::plan(&request).unwrap();
         let operators = plan.stateful().into_iter().map(|(node, stateful)| {
             let operator = operator(node, stateful).unwrap();
             let backend = MemoryBackend::default();

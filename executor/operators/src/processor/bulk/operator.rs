@@ -10,6 +10,7 @@ use rillway_state::{Table, TableSpec};
 
 use super::{BulkFunction, Phase, Round, TimerClock, Variable};
 use crate::chunk::{BATCH_ROWS, Layout, batch, concat, emit, numbers_in, rows_of, take_columns, times};
+use crate::expiry::forget;
 use crate::key_index::{Buckets, KeyIndex};
 use crate::operator::{OnTime, Site};
 use crate::processor::Columns;
@@ -144,7 +145,7 @@ impl Operator for BulkOperator {
     fn process(&self, mut task: Task<'_>, out: Output<'_>) -> Result<()> {
         let (tick, inputs) = (task.tick, std::mem::take(&mut task.inputs));
         for table in &mut task.tables[..self.variables.len()] {
-            while table.expire(tick.processing_time.0)?.is_some() {}
+            forget(table, tick.processing_time.0)?;
         }
         if let Some(chunks) = inputs.get(1) {
             let rows = rows_of(&self.site.inputs[1], chunks)?;

@@ -1,0 +1,189 @@
+//! Jobs that are run until they succeed, whatever dies meanwhile.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use rillway_connector::{Attempts, Retry};
+use rillway_driver::Result;
+use tokio::time::{sleep, timeout};
+
+use super::answers::Answers;
+use super::client::Client;
+use super::losers::Losers;
+use crate::chore::{Chore, Reply};
+use crate::placement::{Hints, Role};
+use crate::protocol::{Assignment, Duty, Failure, Report, Run, garbled};
+use crate::round::{Draft, chain};
+
+/// How long the scheduler may be away, or jobs be lost.
+const OUTAGE: Retry = Retry::within(Duration::from_secs(300));
+/// How often a job is submitted whose tasks fail on their storage, after Ballista's own tries.
+const SUBMISSIONS: usize = 3;
+/// The longest wait before a job that has not ended is submitted again beside itself.
+const LONGEST_WAIT: Duration = Duration::from_secs(10);
+
+/// A worker, and its attempt that left something there.
+pub(super) type Holder = (String, u64);
+
+/// Submits the jobs of one run.
+#[derive(Clone)]
+pub(super) struct Jobs {
+    pub(super) client: Arc<Client>,
+    pub(super) run: Arc<Run>,
+    pub(super) losers: Arc<Losers>,
+    /// The workers that were slow lately, and all that keep something of the run.
+    pub(super) resting: Arc<Mutex<BTreeSet<String>>>,
+    pub(super) used: Arc<Mutex<BTreeSet<String>>>,
+}
+
+/// How a job that takes long is treated.
+pub(super) struct Urgency {
+    /// How long the original runs alone.
+    pub(super) patience: Duration,
+    pub(super) copies: Role,
+}
+
+const UNHURRIED: Urgency = Urgency { patience: LONGEST_WAIT, copies: Role::Repeat };
+
+/// The tries at one piece of work.
+pub(super) struct Tries {
+    pub(super) attempts: Attempts,
+    failures: usize,
+}
+
+impl Tries {
+    /// `what` completes "cannot …".
+    pub(super) fn new(what: String) -> Self {
+        Self { attempts: OUTAGE.attempts(what), failures: 0 }
+    }
+
+    /// Answers without a failure, or why another try is called for. It is an error if none would help.
+    pub(super) fn judge(&mut self, result: Result<Answers, String>) -> Result<Result<Answers, String>> {
+        match result.as_ref().ok().and_then(Answers::failure) {
+            None => Ok(result),
+            Some((Failure::Passing(cause), _)) if self.failures + 1 < SUBMISSIONS => {
+                self.failures += 1;
+                Ok(Err(cause.clone()))
+            }
+            Some((Failure::Misdelivered(cause), _)) => Ok(Err(cause.clone())),
+            Some((failure, worker)) => Err(failure.clone().on(worker)),
+        }
+    }
+}
+
+impl Jobs {
+    pub(super) fn assignment(&self, duty: Duty) -> Assignment {
+        Assignment { run: Arc::clone(&self.run), duty }
+    }
+
+    /// Runs one job once. The error is why it was lost.
+    pub(super) async fn submit(&self, drafts: &[Draft], hints: &Hints) -> Result<Result<Answers, String>> {
+        match self.client.run(&self.run.query, chain(drafts, hints).map_err(garbled)?).await {
+            Ok(batches) => Answers::read(&batches).map(Ok),
+            Err(cause) => Ok(Err(cause)),
+        }
+    }
+
+    /// The answers of the first of the job and its copies to finish. A copy sets `has_rivals`.
+    async fn race(
+        &self,
+        drafts: &[Draft],
+        urgency: &Urgency,
+        has_rivals: &AtomicBool,
+    ) -> Result<Result<Answers, String>> {
+        let (work, avoid) = (uuid::Uuid::new_v4().as_u64_pair().1, self.resting.lock().clone());
+        let hints = Hints { work, avoid, ..Hints::default() };
+        let copies = async {
+            let (hints, mut wait) = (Hints { role: urgency.copies, ..hints.clone() }, urgency.patience);
+            sleep(wait).await;
+            has_rivals.store(true, Ordering::Relaxed);
+            loop {
+                // Tasks go on when their job is cancelled, so each copy takes up where the last one was.
+                wait = (2 * wait).min(LONGEST_WAIT);
+                match timeout(wait, self.submit(drafts, &hints)).await {
+                    Ok(Ok(Ok(answers))) if answers.failure().is_none() => return Ok(Ok(answers)),
+                    Ok(_) => sleep(wait).await,
+                    Err(_) => {}
+                }
+            }
+        };
+        tokio::select! {
+            original = self.submit(drafts, &hints) => original,
+            copy = copies => copy,
+        }
+    }
+
+    /// Runs the job that `plan` makes, until its tasks have all answered alike or one has failed for good. If they write
+    /// files, those are named after `work`.
+    pub(super) async fn run(
+        &self,
+        plan: impl Fn() -> Vec<Draft>,
+        urgency: &Urgency,
+        work: Option<String>,
+    ) -> Result<Answers> {
+        let (mut tries, has_rivals) =
+            (Tries::new(format!("run a job on {}", self.client.address)), AtomicBool::new(false));
+        let answers = loop {
+            let drafts = plan();
+            let cause = match tries.judge(self.race(&drafts, urgency, &has_rivals).await?)? {
+                Ok(answers) if answers.agree(drafts.iter().map(|draft| draft.orders.len())) => break answers,
+                Ok(_) => "a task ran twice, with two results".to_owned(),
+                Err(cause) => cause,
+            };
+            tracing::info!("submitting a job again: {cause}");
+            has_rivals.store(true, Ordering::Relaxed);
+            tries.attempts.failed(cause).await?;
+        };
+        let has_rivals = has_rivals.into_inner() || answers.reports.iter().any(|report| report.grant.is_repeated);
+        if let Some(work) = work.filter(|_| has_rivals) {
+            self.losers.note_winners(work, answers.reports.iter().map(|report| report.attempt).collect());
+        }
+        self.used.lock().extend(answers.reports.iter().map(|report| report.worker.clone()));
+        Ok(answers)
+    }
+
+    /// Runs a job of one task, if it can on the worker of `last`.
+    async fn errand(&self, duty: Duty, last: Option<Holder>, work: Option<String>) -> Result<Report> {
+        let (owner, base) = last.unzip();
+        let plan = || vec![Draft::apart(self.assignment(duty.clone()), vec![owner.clone()], base)];
+        self.run(plan, &UNHURRIED, work).await?.reports.pop().ok_or_else(|| garbled("a task did not answer"))
+    }
+
+    /// Has `chore` done, after the one that `last` did.
+    pub(super) async fn chore(&self, chore: Chore, last: Option<Holder>) -> Result<(Holder, Reply)> {
+        let work = if let Chore::Merge { work, .. } = &chore { Some(work.clone()) } else { None };
+        let report =
+            self.errand(Duty::Chore(uuid::Uuid::new_v4().as_u64_pair().1, Box::new(chore)), last, work).await?;
+        Ok(((report.worker, report.attempt), report.reply))
+    }
+
+    /// The cluster's workers, with their cores. It waits for one.
+    pub(super) async fn survey(self) -> Result<Vec<(String, usize)>> {
+        let remind = async {
+            loop {
+                sleep(LONGEST_WAIT / 2).await;
+                let scheduler = &self.client.address;
+                tracing::warn!("no worker has answered yet. Start one with `rillway worker --scheduler {scheduler}`");
+                sleep(6 * LONGEST_WAIT).await;
+            }
+        };
+        tokio::select! {
+            report = self.errand(Duty::Survey, None, None) => Ok(report?.grant.workers),
+            never = remind => never,
+        }
+    }
+
+    /// Has `workers` plan the job, side by side.
+    pub(super) async fn greet(&self, workers: &[(String, usize)]) -> Result<()> {
+        let owners = Vec::from_iter(workers.iter().map(|(name, _)| Some(name.clone())));
+        let plan = || vec![Draft::apart(self.assignment(Duty::Greet), owners.clone(), None)];
+        self.run(plan, &UNHURRIED, None).await.map(drop)
+    }
+}
+
+pub(super) fn cores(workers: &[(String, usize)]) -> usize {
+    workers.iter().map(|(_, cores)| cores).sum()
+}
