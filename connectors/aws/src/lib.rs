@@ -7,4 +7,4 @@ mod sink;
 
 pub use config::Aws;
 pub use fault::{Fault, attempt, persist};
-pub use sink::{Target, TargetSink};
+pub use sink::{Target, TargetSink, Turn};

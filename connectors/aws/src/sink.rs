@@ -35,6 +35,21 @@ pub trait Target: Send + Sync + 'static {
 
     /// Sends prepared rows, which may be none, and returns once the service has them all. Calls never overlap.
     async fn send(&self, batches: &[RecordBatch]) -> Result<()>;
+
+    /// The same for committed rows, which have a turn. A worker that wakes late may send those of an earlier turn again.
+    async fn send_in_turn(&self, _turn: &Turn, batches: &[RecordBatch]) -> Result<()> {
+        self.send(batches).await
+    }
+}
+
+/// Where some committed rows stand among all that a query sends. One turn always has the same rows.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Turn {
+    /// The query's id.
+    pub query_id: String,
+    /// The run, the commit and the part of it, which only rise.
+    pub order: [u64; 3],
 }
 
 /// Sends rows to a [`Target`] at least once: after their commit, or as they are forwarded.
@@ -62,12 +77,12 @@ impl Sink for TargetSink {
     }
 
     async fn open(&self, context: SinkContext) -> Result<Arc<dyn OpenSink>> {
-        let staging = Staging::new(Delivery(Arc::clone(&self.0))).open(context).await?;
+        let staging = Staging::new(Delivery(Arc::clone(&self.0), context.clone())).open(context).await?;
         Ok(Arc::new(Open { target: Arc::clone(&self.0), staging, outbox: OnceLock::new() }))
     }
 }
 
-struct Delivery(Arc<dyn Target>);
+struct Delivery(Arc<dyn Target>, SinkContext);
 
 #[async_trait]
 impl Deliver for Delivery {
@@ -79,19 +94,21 @@ impl Deliver for Delivery {
         true
     }
 
-    async fn deliver(&self, _commit: CommitId, _epoch: Epoch, mut rows: BatchStream) -> Result<()> {
+    async fn deliver(&self, commit: CommitId, _epoch: Epoch, mut rows: BatchStream) -> Result<()> {
         let (mut window, mut bytes) = (Vec::new(), 0);
+        let mut turn = Turn { query_id: self.1.query_id.clone(), order: [self.1.generation.0, commit.0, 0] };
         while let Some(batch) = rows.try_next().await? {
             // Columns read back from staging share one buffer, which each would count whole.
             let sizes = batch.columns().iter().map(|column| column.to_data().get_slice_memory_size());
             bytes += sizes.sum::<Result<usize, _>>()?.max(batch.num_rows() * ROW_BYTES);
             window.push(batch);
             if bytes >= WINDOW_BYTES {
-                self.0.send(&std::mem::take(&mut window)).await?;
+                self.0.send_in_turn(&turn, &std::mem::take(&mut window)).await?;
+                turn.order[2] += 1;
                 bytes = 0;
             }
         }
-        self.0.send(&window).await
+        self.0.send_in_turn(&turn, &window).await
     }
 }
 

@@ -169,6 +169,7 @@ fn in_zone(kind: &DataType, zone: &str) -> DataType {
         DataType::Timestamp(unit, Some(_)) => DataType::Timestamp(*unit, Some(zone.into())),
         DataType::Struct(fields) => DataType::Struct(fields.iter().map(inner).collect()),
         DataType::List(field) => DataType::List(inner(field)),
+        DataType::Map(entries, is_sorted) => DataType::Map(inner(entries), *is_sorted),
         other => other.clone(),
     }
 }

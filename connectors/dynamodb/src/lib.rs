@@ -2,6 +2,7 @@
 
 mod decode;
 mod encode;
+mod fence;
 mod lookup;
 mod number;
 mod sink;

@@ -8,9 +8,10 @@ use arrow::datatypes::{DataType, Schema};
 use async_trait::async_trait;
 use aws_sdk_dynamodb::types::{DeleteRequest, PutRequest, WriteRequest};
 use futures::{StreamExt, TryStreamExt, stream};
-use rillway_aws::{Fault, Target, attempt};
+use rillway_aws::{Fault, Target, Turn, attempt};
 use rillway_connector::{Error, Options, OutputMode, Result, SinkDefinition};
 
+use crate::fence::Fence;
 use crate::table::{Item, Table, identity};
 use crate::{encode, types};
 
@@ -28,6 +29,7 @@ pub(crate) struct Upserts {
     /// The names of the columns, with `_op` last in a changelog.
     names: Vec<String>,
     max_in_flight: usize,
+    fence: Option<Fence>,
 }
 
 struct Write {
@@ -58,6 +60,7 @@ impl Upserts {
         let given = definition.key_columns(options)?;
         given.as_deref().map(|key| definition.check_upsert_key(key)).transpose()?;
         let max_in_flight = options.positive("max_in_flight")?.unwrap_or(DEFAULT_IN_FLIGHT) as usize;
+        let fence_table = options.text("fence_table");
 
         let table = Table::find(options).await?;
         let key = table.key_columns(&definition.schema, table.key.len())?;
@@ -69,7 +72,11 @@ impl Upserts {
             )));
         }
         definition.check_upsert_key(&key)?;
-        Ok(Self { table, names, max_in_flight })
+        let fence = match fence_table {
+            Some(name) => Some(Fence::find(&table, name, &definition.name).await?),
+            None => None,
+        };
+        Ok(Self { table, names, max_in_flight, fence })
     }
 
     /// A batch is read by its own names, as it may have been staged by an earlier version of the job.
@@ -164,7 +171,7 @@ impl Upserts {
 #[async_trait]
 impl Target for Upserts {
     fn overwrites(&self) -> bool {
-        true
+        self.fence.is_none()
     }
 
     fn describe(&self) -> String {
@@ -182,5 +189,12 @@ impl Target for Upserts {
     async fn send(&self, batches: &[RecordBatch]) -> Result<()> {
         let requests = stream::iter(self.requests(batches)?).map(Ok);
         requests.try_for_each_concurrent(self.max_in_flight, |writes| self.write_all(writes)).await
+    }
+
+    async fn send_in_turn(&self, turn: &Turn, batches: &[RecordBatch]) -> Result<()> {
+        match &self.fence {
+            Some(fence) => fence.write(&self.table, turn, self.requests(batches)?, self.max_in_flight).await,
+            None => self.send(batches).await,
+        }
     }
 }

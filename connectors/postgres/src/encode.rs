@@ -115,7 +115,8 @@ pub(crate) fn unnest(width: usize) -> String {
     format!("unnest({}) AS s({})", arrays.join(", "), names.join(", "))
 }
 
-/// For each value, why a column of `kind` would refuse it or cut it, if that can be told without asking.
+/// For each value, why a column of `kind` would refuse it or cut it, if that can be told without asking. It is
+/// empty where every value of the array's type fits.
 pub(crate) fn misfits(array: &ArrayRef, kind: Kind) -> Result<Vec<Option<&'static str>>> {
     const RANGE: &str = "is out of the column's range";
     fn judge<T>(values: impl IntoIterator<Item = Option<T>>, fits: impl Fn(T) -> bool) -> Vec<Option<&'static str>> {
@@ -125,7 +126,7 @@ pub(crate) fn misfits(array: &ArrayRef, kind: Kind) -> Result<Vec<Option<&'stati
     Ok(match (array.data_type(), kind) {
         (DataType::List(_), _) => {
             let (lists, items) = (array.as_list::<i32>(), misfits(array.as_list::<i32>().values(), kind)?);
-            let first = |ends: &[i32]| items[ends[0] as usize..ends[1] as usize].iter().find_map(|item| *item);
+            let first = |ends: &[i32]| items.get(ends[0] as usize..ends[1] as usize)?.iter().find_map(|item| *item);
             lists
                 .offsets()
                 .windows(2)

@@ -80,6 +80,17 @@ async fn a_table_has_local_times_and_json_has_utc_and_neither_has_escape_codes()
 }
 
 #[tokio::test]
+async fn an_instant_in_a_map_is_in_the_zone_of_the_job_too() {
+    let times = TimestampMicrosecondArray::from(vec![0]).with_timezone("UTC");
+    let map = arrow::array::MapArray::new_from_strings(["a"].into_iter(), &times, &[0, 1]).unwrap();
+    let screen = Screen::default();
+    print(screen.clone(), &[], &[RecordBatch::try_from_iter([("at", Arc::new(map) as ArrayRef)]).unwrap()])
+        .await
+        .unwrap();
+    assert!(screen.text().contains("1969-12-31T19:00:00-05:00"), "{}", screen.text());
+}
+
+#[tokio::test]
 async fn a_closed_pipe_is_an_error() {
     let (reader, writer) = io::pipe().unwrap();
     drop(reader);

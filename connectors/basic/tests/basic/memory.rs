@@ -25,6 +25,17 @@ async fn the_source_keeps_the_contract() {
 }
 
 #[tokio::test]
+async fn the_source_gives_each_row_once_whenever_its_query_dies() {
+    let memory = MemoryConnector::default();
+    memory.push("events", numbered(0..0));
+    let append = async |ids: std::ops::Range<i64>| {
+        memory.push("events", numbered(ids.clone()));
+        numbered(ids)
+    };
+    kit::check_recovery(async || source(&memory, &[], &[]).await.unwrap(), append).await;
+}
+
+#[tokio::test]
 async fn a_push_wakes_the_cursor_and_a_close_finishes_it() {
     let memory = MemoryConnector::default();
     let source = source(&memory, &[("NAME", DataType::Utf8), ("id", DataType::Int32)], &[]).await.unwrap();

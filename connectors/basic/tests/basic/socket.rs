@@ -1,4 +1,5 @@
-use std::sync::Arc;
+use std::ops::Range;
+use std::sync::{Arc, Mutex};
 
 use arrow::array::{ArrayRef, RecordBatch, StringArray};
 use rillway_basic::SocketConnector;
@@ -73,6 +74,26 @@ async fn it_keeps_the_contract() {
     tokio::spawn(async move { while listener.accept().await.is_ok() {} });
     let values: ArrayRef = Arc::new(StringArray::from(vec!["a", "b", "", "c"]));
     kit::check_source(&*source, &RecordBatch::try_from_iter([("value", values)]).unwrap()).await;
+}
+
+#[tokio::test]
+async fn a_crash_loses_no_line_that_was_logged_and_repeats_none() {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let (port, unsent) = (listener.local_addr().unwrap().port(), Arc::new(Mutex::new(String::new())));
+    let queue = Arc::clone(&unsent);
+    tokio::spawn(async move {
+        while let Ok((mut peer, _)) = listener.accept().await {
+            let text = std::mem::take(&mut *queue.lock().unwrap());
+            // The source may have died already.
+            let _ = peer.write_all(text.as_bytes()).await;
+        }
+    });
+    let append = async |ids: Range<i64>| {
+        let lines = Vec::from_iter(ids.map(|id| format!("line {id}")));
+        *unsent.lock().unwrap() = lines.join("\n") + "\n";
+        RecordBatch::try_from_iter([("value", Arc::new(StringArray::from(lines)) as ArrayRef)]).unwrap()
+    };
+    kit::check_lossy_recovery(async || socket(port).await, append).await;
 }
 
 #[tokio::test]

@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use arrow::array::{RecordBatch, UInt32Array};
 use arrow::compute::take_record_batch;
-use arrow::row::{RowConverter, SortField};
 use bytes::Bytes;
 use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_writer::ArrowWriterOptions;
@@ -14,7 +13,7 @@ use parquet::file::properties::WriterProperties;
 use rillway_connector::{Error, Result};
 
 use super::stats::Stats;
-use super::{Layout, bytes_in, partition};
+use super::{Layout, bytes_in, partition, row_converter};
 use crate::log::{DataFile, now};
 use crate::table::Table;
 
@@ -125,8 +124,7 @@ impl FileWriter {
         if keys.num_columns() == 0 {
             return Ok(Vec::from_iter((rows.num_rows() > 0).then_some((Vec::new(), stored))));
         }
-        let converter =
-            RowConverter::new(keys.columns().iter().map(|it| SortField::new(it.data_type().clone())).collect())?;
+        let converter = row_converter(keys.schema_ref())?;
         let (encoded, mut groups) = (converter.convert_columns(keys.columns())?, HashMap::<_, Vec<u32>>::new());
         for (row, key) in (0..).zip(&encoded) {
             groups.entry(key).or_default().push(row);

@@ -10,7 +10,7 @@ use rillway_connector::Result;
 use serde_json::json;
 
 use super::head::{Head, commit_info};
-use super::merge::whole;
+use super::rewrite::whole;
 use crate::data::OpenFile;
 use crate::log::{DataFile, Writes};
 

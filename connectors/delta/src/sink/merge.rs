@@ -4,17 +4,18 @@
 
 use std::collections::{HashMap, HashSet};
 
-use arrow::array::{BooleanArray, RecordBatch};
-use arrow::compute::{concat_batches, filter_record_batch};
-use arrow::datatypes::{Schema, SchemaRef};
-use arrow::row::{RowConverter, SortField};
+use arrow::array::RecordBatch;
+use arrow::compute::concat_batches;
+use arrow::datatypes::SchemaRef;
+use arrow::row::RowConverter;
 use futures::TryStreamExt;
-use rillway_connector::{BatchStream, NetChanges, Result, Scan};
+use rillway_connector::{NetChanges, Result};
 use serde_json::Value;
 
 use super::Settings;
 use super::head::Head;
-use crate::data::{KeyRanges, KeyValues, Layout, OpenFile};
+use super::rewrite::{remains, whole};
+use crate::data::{KeyRanges, KeyValues, Layout, OpenFile, row_converter};
 use crate::log::DataFile;
 
 const BATCH_ROWS: usize = 8192;
@@ -46,8 +47,7 @@ impl Merge {
             (layout.conform(&net.upserts)?, layout.conform(&net.deletes)?, settings.key_in(layout));
         let both = [upserts.project(&key)?, deletes.project(&key)?];
         let keys = concat_batches(both[0].schema_ref(), &both)?;
-        let converter =
-            RowConverter::new(keys.columns().iter().map(|it| SortField::new(it.data_type().clone())).collect())?;
+        let converter = row_converter(keys.schema_ref())?;
         let merge = Self {
             key: keys.schema(),
             keys: converter.convert_columns(keys.columns())?.iter().map(|row| row.data().into()).collect(),
@@ -74,9 +74,9 @@ impl Merge {
                 let outcome = self.rewrite(head, &live.file).await?;
                 self.examined.insert(path.clone(), outcome);
             }
-            if let Some(remains) = &self.examined[path] {
+            if let Some(added) = &self.examined[path] {
                 actions.push(live.file.removal(true));
-                actions.extend(remains.iter().map(|file| file.addition(true)));
+                actions.extend(added.iter().map(|file| file.addition(true)));
             }
         }
         Ok(actions)
@@ -94,19 +94,6 @@ impl Merge {
         if !stays.contains(&false) {
             return Ok(None);
         }
-        let (stays, mut writer, mut done) = (BooleanArray::from(stays), head.settings.writer(&head.layout), 0);
-        let mut batches = whole(&open, &head.layout.schema)?;
-        while stays.true_count() > 0
-            && let Some(rows) = batches.try_next().await?
-        {
-            writer.write(&filter_record_batch(&rows, &stays.slice(done, rows.num_rows()))?).await?;
-            done += rows.num_rows();
-        }
-        writer.finish().await.map(Some)
+        remains(head, &open, stays).await.map(Some)
     }
-}
-
-/// All of a file's rows, in the columns of `schema`. A bad one is an error.
-pub(super) fn whole(file: &OpenFile, schema: &Schema) -> Result<BatchStream> {
-    file.read(0..file.rows(), schema, &Scan { columns: (0..schema.fields().len()).collect(), ..Scan::default() })
 }

@@ -4,6 +4,7 @@ mod compact;
 mod head;
 mod merge;
 mod publish;
+mod rewrite;
 mod stage;
 mod undo;
 mod unmerge;
@@ -180,8 +181,9 @@ impl Sink for DeltaSink {
         format!("delta {}", self.0.table.folder)
     }
 
+    /// A worker that wakes late finds its commit recorded in the table, or its version taken.
     fn reach(&self) -> Reach {
-        Reach::Writers
+        Reach::Publishing
     }
 
     fn can_undo(&self) -> bool {

@@ -3,12 +3,8 @@
 //! It goes by rows and not by versions: compaction mixes epochs in one file, and what other writers have done stays.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::Arc;
 
-use arrow::array::{BooleanArray, RecordBatch};
-use arrow::compute::filter_record_batch;
-use arrow::datatypes::Schema;
-use arrow::row::{RowConverter, SortField};
+use arrow::array::RecordBatch;
 use futures::TryStreamExt;
 use rillway_connector::versioned::Versioned;
 use rillway_connector::{Obstacle, Result, Staged, StagedEpoch, Staging, Undo};
@@ -17,11 +13,11 @@ use serde_json::{Value, json};
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::head::{Head, commit_info};
-use super::merge::whole;
 use super::publish::MAX_CONFLICTS;
+use super::rewrite::{read, sift};
 use super::stage::Unlogged;
 use super::unmerge;
-use crate::data::OpenFile;
+use crate::data::row_converter;
 use crate::log::{DataFile, Writes};
 
 /// The output of some epochs: files of the table, and rows that the checkpoint keeps.
@@ -106,7 +102,7 @@ pub(super) async fn apply(head: &mut Head, scratch: &Folder, undo: &Undo) -> Res
 
 async fn actions(head: &Head, scratch: &Folder, undo: &Undo) -> Result<Vec<Value>> {
     let (layout, (leaving, returning)) = (&head.layout, exchange(head.settings.writes, undo)?);
-    let (converter, mut actions, mut removed) = (converter(&layout.schema)?, Vec::new(), HashSet::new());
+    let (converter, mut actions, mut removed) = (row_converter(&layout.schema)?, Vec::new(), HashSet::new());
     // How often each row has to go, by its hash.
     let mut counts = HashMap::<u128, u64>::new();
     let mut count = |rows: &RecordBatch| -> Result<()> {
@@ -150,43 +146,4 @@ async fn actions(head: &Head, scratch: &Folder, undo: &Undo) -> Result<Vec<Value
     }
     actions.extend(returning.files.iter().chain(&writer.finish().await?).map(|file| file.addition(true)));
     Ok(actions)
-}
-
-pub(super) fn converter(schema: &Schema) -> Result<RowConverter> {
-    Ok(RowConverter::new(schema.fields().iter().map(|field| SortField::new(field.data_type().clone())).collect())?)
-}
-
-/// Hands `take` the rows of `file`, in the table's columns.
-pub(super) async fn read(
-    head: &Head,
-    file: &DataFile,
-    mut take: impl FnMut(&RecordBatch) -> Result<()> + Send,
-) -> Result<()> {
-    let mut batches = whole(&OpenFile::open(&head.settings.table, file).await?, &head.layout.schema)?;
-    while let Some(rows) = batches.try_next().await? {
-        take(&rows)?;
-    }
-    Ok(())
-}
-
-/// The actions that leave only those rows of a live file which `stays` picks.
-pub(super) async fn sift(
-    head: &Head,
-    file: &DataFile,
-    mut stays: impl FnMut(&RecordBatch) -> Result<Vec<bool>> + Send,
-) -> Result<Vec<Value>> {
-    let mut picks = Vec::new();
-    read(head, file, |rows| stays(rows).map(|more| picks.extend(more))).await?;
-    if !picks.contains(&false) {
-        return Ok(Vec::new());
-    }
-    let (picks, layout, mut done) = (BooleanArray::from(picks), Arc::clone(&head.layout), 0);
-    let mut writer = head.settings.writer(&layout);
-    let mut batches = whole(&OpenFile::open(&head.settings.table, file).await?, &layout.schema)?;
-    while let Some(rows) = batches.try_next().await? {
-        writer.write(&filter_record_batch(&rows, &picks.slice(done, rows.num_rows()))?).await?;
-        done += rows.num_rows();
-    }
-    let remains = writer.finish().await?;
-    Ok([file.removal(true)].into_iter().chain(remains.iter().map(|file| file.addition(true))).collect())
 }

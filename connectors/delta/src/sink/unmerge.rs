@@ -14,8 +14,9 @@ use rillway_storage::Folder;
 use serde_json::Value;
 
 use super::head::Head;
-use super::undo::{Parts, converter, read, sift};
-use crate::data::{KeyRanges, KeyValues};
+use super::rewrite::{read, sift};
+use super::undo::Parts;
+use crate::data::{KeyRanges, KeyValues, row_converter};
 use crate::log::{DataFile, Next, Tip};
 
 const BATCH_ROWS: usize = 8192;
@@ -130,7 +131,7 @@ impl Codec {
     fn new(head: &Head) -> Result<Self> {
         let key = head.settings.key_in(&head.layout);
         let key_schema = Arc::new(head.layout.schema.project(&key)?);
-        Ok(Self { keys: converter(&key_schema)?, rows: converter(&head.layout.schema)?, key, key_schema })
+        Ok(Self { keys: row_converter(&key_schema)?, rows: row_converter(&head.layout.schema)?, key, key_schema })
     }
 
     /// The key and the whole of each row, which is in the table's columns.

@@ -3,6 +3,9 @@
 //! Records are numbered and written put-if-absent, and each may replace a run of those just before it. A run begins by
 //! writing one, so the next record of an earlier run either finds its number taken or, if that record has since been
 //! replaced, finds later ones. It looks for those before it shows or deletes anything.
+//!
+//! Each worker of a cluster that publishes begins in the same way. There one that wakes late can take the records from
+//! the one that counts, so every record is followed by that look, and losing it calls for another attempt.
 
 use rillway_connector::versioned::Versioned;
 use rillway_connector::{CommitId, Error, Generation, Result};
@@ -49,6 +52,8 @@ pub(super) struct Journal {
     pub(super) records: Vec<Record>,
     /// The numbers of all that are stored, rising.
     stored: Vec<u64>,
+    /// Whether others of its own run may take it over.
+    pub(super) has_rivals: bool,
 }
 
 /// What a start finds.
@@ -65,12 +70,11 @@ impl Journal {
     pub(super) async fn claim(folder: &Folder, generation: Generation, is_needed: bool) -> Result<Claim> {
         let mut fault = None;
         for _ in 0..MAX_ATTEMPTS {
-            let mut journal =
-                Self { folder: folder.clone(), generation, records: Vec::new(), stored: numbers(folder).await? };
+            let mut journal = Self::unread(folder, generation).await?;
             if journal.stored.is_empty() && !is_needed {
                 return Ok(Claim::Unused);
             }
-            match journal.read().await {
+            match journal.read_to_go_on().await {
                 Err(Error::Storage(rillway_storage::Error::NotFound(place))) => fault = Some(place),
                 Err(error) => return Err(error),
                 Ok(()) if journal.records.iter().any(|record| record.generation > generation) => {
@@ -94,10 +98,14 @@ impl Journal {
 
     /// Reads the records, and takes nothing over.
     pub(super) async fn peek(folder: &Folder) -> Result<Self> {
-        let (generation, stored) = (Generation::default(), numbers(folder).await?);
-        let mut journal = Self { folder: folder.clone(), generation, records: Vec::new(), stored };
+        let mut journal = Self::unread(folder, Generation::default()).await?;
         journal.read().await?;
         Ok(journal)
+    }
+
+    async fn unread(folder: &Folder, generation: Generation) -> Result<Self> {
+        let stored = numbers(folder).await?;
+        Ok(Self { folder: folder.clone(), generation, records: Vec::new(), stored, has_rivals: false })
     }
 
     /// What the last record leaves to be done.
@@ -116,7 +124,8 @@ impl Journal {
 
     /// Adds a record that replaces none.
     pub(super) async fn append(&mut self, record: Record) -> Result<()> {
-        if self.write(record, 0).await? { Ok(()) } else { Err(taken_over(&self.folder)) }
+        let counts = self.write(record, 0).await? && (!self.has_rivals || self.is_newest().await?);
+        if counts { Ok(()) } else { Err(self.lost()) }
     }
 
     /// Adds a record in place of the last `count`.
@@ -124,7 +133,14 @@ impl Journal {
         if self.write(record, count).await? && self.is_newest().await? {
             return self.prune().await;
         }
-        Err(taken_over(&self.folder))
+        Err(self.lost())
+    }
+
+    fn lost(&self) -> Error {
+        match self.has_rivals {
+            true => Error::Interrupted(format!("another worker or run has taken over {}", self.folder)),
+            false => taken_over(&self.folder),
+        }
     }
 
     async fn read(&mut self) -> Result<()> {
@@ -137,6 +153,15 @@ impl Journal {
             self.records.push(record);
         }
         self.records.reverse();
+        Ok(())
+    }
+
+    /// The next record will count on the last, whose writer may have been killed before it was durable.
+    async fn read_to_go_on(&mut self) -> Result<()> {
+        self.read().await?;
+        if let Some(&last) = self.stored.last() {
+            self.folder.settle(&name(last)).await?;
+        }
         Ok(())
     }
 

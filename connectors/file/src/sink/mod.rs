@@ -133,8 +133,17 @@ impl Sink for FileSink {
         format!("file {} ({})", self.0.folder, self.0.format.format().name())
     }
 
+    /// Publishing only renames files, unless it writes the rows that waited or keeps a copy of a whole result.
     fn reach(&self) -> Reach {
-        Reach::Writers
+        if self.0.rolling.is_some() || self.0.is_complete { Reach::Publishing } else { Reach::Writers }
+    }
+
+    fn staging(&self, context: &SinkContext) -> Folder {
+        self.0.staging(&context.query_id)
+    }
+
+    async fn join(&self, context: SinkContext) -> Result<Arc<dyn OpenSink>> {
+        Ok(Arc::new(Run::joined(Arc::clone(&self.0), context)))
     }
 
     fn publishes_any_columns(&self) -> bool {

@@ -20,6 +20,8 @@ use super::{Output, side_by_side};
 pub(super) struct Run {
     output: Arc<Output>,
     context: SinkContext,
+    /// Whether it is a worker's. Others of the run may then have published, or may wake and try to.
+    is_joined: bool,
     roller: Roller,
     /// Held throughout a publish, so that an older commit can never land after a newer one.
     progress: Mutex<Progress>,
@@ -38,7 +40,19 @@ struct Progress {
 impl Run {
     pub(super) fn new(output: Arc<Output>, context: SinkContext) -> Self {
         let roller = Roller::new(Arc::clone(&output), context.clone());
-        Self { output, context, roller, progress: Mutex::default(), due: parking_lot::Mutex::default() }
+        Self {
+            output,
+            context,
+            is_joined: false,
+            roller,
+            progress: Mutex::default(),
+            due: parking_lot::Mutex::default(),
+        }
+    }
+
+    pub(super) fn joined(output: Arc<Output>, context: SinkContext) -> Self {
+        let run = Self::new(output, context);
+        Self { is_joined: true, roller: run.roller.among_others(), ..run }
     }
 
     async fn take_claim(&self, progress: &mut Progress, is_needed: bool) -> Result<Claim> {
@@ -48,6 +62,7 @@ impl Run {
         let is_needed = is_needed || self.output.rolling.is_some();
         let mut claim = Journal::claim(&self.context.scratch, self.context.generation, is_needed).await?;
         if let Claim::Own(journal) = &mut claim {
+            journal.has_rivals = self.is_joined;
             self.reveal_closed(journal, false).await?;
         }
         Ok(claim)
@@ -90,14 +105,15 @@ impl Run {
         match folder.rename(&files.staged(query, file), &target).await {
             Err(rillway_storage::Error::NotFound(place)) => {
                 let is_ours = files.generation == self.context.generation;
-                if is_first_try && is_ours && (files.replaces || folder.stat(&target).await?.is_none()) {
+                let is_alone = files.replaces && !self.is_joined;
+                if is_first_try && is_ours && (is_alone || folder.stat(&target).await?.is_none()) {
                     return Err(Error::Failed(format!(
                         "{place} held committed rows of epoch {}, and was removed before it could be \
                          published. Restore it before running again, or those rows are lost",
                         files.epoch
                     )));
                 }
-                if !is_ours && folder.stat(&target).await?.is_none() {
+                if (!is_ours || self.is_joined) && folder.stat(&target).await?.is_none() {
                     tracing::warn!(
                         "committed rows of epoch {} are neither staged in {place} nor published as {}. That is fine if \
                          a consumer has taken the published file; if the staged one was deleted, those rows are lost",
@@ -128,7 +144,8 @@ impl OpenSink for Run {
         if progress.done >= Some(commit.id) || progress.begun > Some(commit.id) {
             return Ok(());
         }
-        let is_first_try = progress.begun.replace(commit.id) != Some(commit.id);
+        let earlier = progress.begun.replace(commit.id);
+        let is_first_try = earlier.map_or(!self.is_joined, |earlier| earlier != commit.id);
         let parts = commit.epochs.iter().flat_map(|epoch| &epoch.parts).map(Part::read).collect::<Result<Vec<_>>>()?;
         let has_rows = parts.iter().any(|part| matches!(part, Part::Rows(_)));
         let mut claim = self.take_claim(&mut progress, has_rows).await?;
@@ -199,6 +216,12 @@ impl OpenSink for Run {
     }
 
     async fn tend(&self) -> Result<()> {
+        if self.is_joined {
+            // A worker that has published nothing yet does not know what waits.
+            let mut progress = self.progress.lock().await;
+            let claim = self.take_claim(&mut progress, false).await?;
+            self.put_back(&mut progress, claim);
+        }
         if self.due_in() == Some(Duration::ZERO) { self.close().await } else { Ok(()) }
     }
 

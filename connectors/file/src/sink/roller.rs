@@ -63,6 +63,12 @@ impl Roller {
         Self { staging: output.staging(&context.query_id), kept, output, context, serial: AtomicU64::new(0) }
     }
 
+    /// One of several in a run. Two may write files for rows that start alike and end differently.
+    pub(super) fn among_others(self) -> Self {
+        // It has 53 bits, so any JSON reader keeps it.
+        Self { serial: AtomicU64::new(uuid::Uuid::new_v4().as_u64_pair().1 >> 12), ..self }
+    }
+
     /// Rows that an earlier run left waiting are due at once if files no longer roll.
     fn rolling(&self) -> Rolling {
         self.output.rolling.unwrap_or(Rolling::EACH_COMMIT)

@@ -1,15 +1,12 @@
 //! Rows that wait for their file, as Arrow IPC.
 
-use std::io::Cursor;
-
 use arrow::array::RecordBatch;
 use arrow::ipc::MetadataVersion;
-use arrow::ipc::reader::StreamReader;
 use arrow::ipc::writer::{IpcWriteOptions, StreamWriter};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use rillway_connector::versioned::Versioned;
-use rillway_connector::{Epoch, Error, Result};
+use rillway_connector::{Epoch, Error, Result, ipc};
 use rillway_storage::Folder;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
@@ -110,7 +107,7 @@ impl Rows {
         if xxh3_64(&encoded) >> 11 != self.checksum {
             return Err(lost("damaged"));
         }
-        let all = StreamReader::try_new(Cursor::new(encoded), None)?.next().ok_or_else(|| lost("damaged"))??;
+        let all = ipc::read_one(encoded).ok_or_else(|| lost("damaged"))?;
         Ok(all.slice(0, all.num_rows().min(self.counts.iter().map(|(_, count)| count).sum())))
     }
 }

@@ -9,6 +9,7 @@ use super::logged::micros;
 use super::place::Place;
 use crate::Locator;
 
+#[derive(Clone)]
 pub(super) enum Disposal {
     Delete,
     Archive(Folder),
@@ -49,17 +50,19 @@ impl Disposal {
         Ok(Some(disposal))
     }
 
-    /// Removes `file` from `root`. Doing so again after a crash is harmless.
-    pub(super) async fn apply(&self, root: &Folder, file: &FileInfo) -> Result<()> {
+    /// Removes `file`, which was read as `name`, from `root`. Doing so again after a crash is harmless.
+    pub(super) async fn apply(&self, root: &Folder, file: &FileInfo, name: &str) -> Result<()> {
         let Self::Archive(archive) = self else { return Ok(root.delete(&file.name).await?) };
-        let mut target = file.name.clone();
-        if archive.stat(&target).await?.is_some() {
-            let base = target.rfind('/').map_or(0, |slash| slash + 1);
-            let stem_end = target[base..].find('.').map_or(target.len(), |dot| base + dot);
-            target.insert_str(stem_end, &format!("-{}", micros(file.modified)));
-        }
+        let target = if archive.stat(name).await?.is_some() { dated(name, file) } else { name.to_owned() };
         Ok(root.move_to(&file.name, archive, &target).await?)
     }
+}
+
+/// `name` with the modification time of `file` before its extensions.
+pub(super) fn dated(name: &str, file: &FileInfo) -> String {
+    let base = name.rfind('/').map_or(0, |slash| slash + 1);
+    let (stem, extensions) = name.split_at(name[base..].find('.').map_or(name.len(), |dot| base + dot));
+    format!("{stem}-{}{extensions}", micros(file.modified))
 }
 
 /// What tells whether one folder lies within another: a URL, or a path without links and `..`.

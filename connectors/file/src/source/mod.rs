@@ -16,6 +16,7 @@ mod projection;
 mod read;
 mod readers;
 mod records;
+mod removals;
 mod repair;
 mod settings;
 mod split;
@@ -137,6 +138,10 @@ impl Source for FileSource {
     /// A file that may change or vanish without an error may give other rows the second time.
     fn can_replay(&self) -> bool {
         self.shared.settings.on_change == OnChange::Fail && !self.shared.settings.ignore_missing
+    }
+
+    fn would_read(&self, folder: &rillway_storage::Folder) -> bool {
+        self.shared.place.covers(folder)
     }
 
     fn for_query(&self, context: &SourceContext) -> Option<Arc<dyn Source>> {

@@ -70,8 +70,22 @@ impl Place {
         folder.is_empty() || ends.all(|end| (self.filter)(&folder[..end], Entry::Folder))
     }
 
+    /// Whether a listing has all the files of a local `folder`.
+    pub(super) fn covers(&self, folder: &Folder) -> bool {
+        let Some((root, folder)) = self.root.local_path("").zip(folder.local_path("")) else { return false };
+        let below = folder.strip_prefix(root).ok().and_then(|below| below.to_str());
+        self.pattern.is_empty() && !self.may_be_file && below.is_some_and(|below| self.enters(below))
+    }
+
     pub(super) fn absence(&self) -> String {
-        format!("{} does not exist. Create it, or correct the option `path`", self.root)
+        let note = match self.root.local_path("") {
+            Some(_) if self.path.starts_with('~') => ", where ${HOME} stands for ~",
+            Some(_) if !self.path.starts_with('/') && !self.path.contains("://") => {
+                ", which starts at the working directory"
+            }
+            _ => "",
+        };
+        format!("{} does not exist. Create it, or correct the option `path`{note}", self.root)
     }
 
     /// The format that the path's extension implies, unless it names a local folder.

@@ -5,19 +5,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::join_all;
-use rillway_connector::versioned::Versioned;
-use rillway_connector::{Error, Result};
+use rillway_connector::Result;
 use rillway_storage::Folder;
-use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
 use super::Shared;
 use super::backlog::age;
 use super::logged::{Ledger, Note, Plan, Seen};
+use super::removals::{Removals, warn_of_staying};
 
 /// How many files are removed side by side.
 const MAX_REMOVALS: usize = 16;
-const REMOVED: &str = "removed.json";
 
 pub(super) struct Sweeper {
     source: Arc<Shared>,
@@ -29,52 +27,25 @@ pub(super) struct Sweeper {
     /// The files that were read to their end in discarded ranges, and since when each has been watched.
     spent: BTreeMap<String, (Seen, Instant)>,
     /// `None` until it has been loaded.
-    removed: Option<Removed>,
-    /// Whether `removed` differs from what is stored.
-    has_news: bool,
+    removals: Option<Removals>,
     /// The removed files that no range has told of yet.
     untold: Vec<String>,
-}
-
-/// The files that are gone though the log may still know them. Only a range tells the log, and a run may end without
-/// one; a new file of the same name would then be taken for the old one.
-#[derive(Default, Serialize, Deserialize)]
-struct Removed {
-    files: BTreeMap<String, Seen>,
-}
-
-impl Versioned for Removed {
-    const WHAT: &'static str = "list of removed files";
-    const VERSION: u64 = 1;
 }
 
 impl Sweeper {
     pub(super) fn new(source: Arc<Shared>, scratch: Folder, ledger: &Ledger) -> Self {
         let inherited = ledger.files.iter().map(|(name, seen)| (name.clone(), seen.clone())).collect();
         let (needed, spent, untold) = Default::default();
-        Self { source, scratch, needed, inherited, spent, removed: None, has_news: false, untold }
+        Self { source, scratch, needed, inherited, spent, removals: None, untold }
     }
 
     /// Has `ledger` forget what earlier runs removed. It is called before any range that this run makes.
     pub(super) async fn load(&mut self, ledger: &mut Ledger) -> Result<()> {
-        if self.removed.is_some() {
-            return Ok(());
-        }
-        let mut removed = match self.scratch.get(REMOVED).await {
-            Err(rillway_storage::Error::NotFound(_)) => Removed::default(),
-            other => Removed::from_json(&serde_json::from_slice(&other?).map_err(|cause| {
-                let place = self.scratch.describe(REMOVED);
-                Error::Failed(format!("{place} is damaged ({cause}). Restore it, or use a new checkpoint"))
-            })?)?,
-        };
-        // A later file of the same name may have the same contents too.
-        let is_same = |known: &Seen, seen: &Seen| known.is_of(seen) && known.modified == seen.modified;
-        let stored = removed.files.len();
-        removed.files.retain(|name, seen| ledger.files.get(name).is_some_and(|known| is_same(known, seen)));
-        self.has_news = removed.files.len() < stored;
-        ledger.files.retain(|name, _| !removed.files.contains_key(name));
-        self.untold = removed.files.keys().cloned().collect();
-        self.removed = Some(removed);
+        let Some(disposal) = self.source.disposal.as_ref().filter(|_| self.removals.is_none()) else { return Ok(()) };
+        let removals = Removals::load(&self.source.place.root, disposal, &self.scratch, ledger).await?;
+        let gone = self.removals.insert(removals).gone();
+        ledger.files.retain(|name, _| !gone.contains_key(name));
+        self.untold = gone.keys().cloned().collect();
         Ok(())
     }
 
@@ -105,9 +76,9 @@ impl Sweeper {
         let is_last = |(name, seen): &(String, Seen)| ledger.files.get(name).is_some_and(|known| known.is_of(seen));
         let finished = freed.into_iter().filter(|it| it.1.complete && is_last(it) && !needed.contains(&it.0));
         self.spent.extend(finished.map(|(name, seen)| (name, (seen, Instant::now()))));
-        if let Some(removed) = &mut self.removed {
+        if let Some(removals) = &mut self.removals {
             let is_told = |name: &String| plan.notes.get(name) == Some(&Note::Forgotten) && !self.untold.contains(name);
-            self.has_news |= removed.files.extract_if(.., |name, _| is_told(name)).count() > 0;
+            removals.gone().retain(|name, _| !is_told(name));
         }
         self.sweep(ledger).await
     }
@@ -119,38 +90,44 @@ impl Sweeper {
             ledger.files[name].age().max(since.elapsed()) >= self.source.settings.quiet_time
         };
         let due = Vec::from_iter(self.spent.iter().filter(|(name, it)| is_due(name, &it.1)).map(|it| it.0.clone()));
+        let Some(removals) = &mut self.removals else { return Ok(()) };
         for names in due.chunks(MAX_REMOVALS) {
-            let removals =
-                names.iter().map(|name| self.remove(name, &ledger.files[name], self.spent[name].1.elapsed()));
-            let outcomes = join_all(Vec::from_iter(removals)).await;
-            for (name, outcome) in names.iter().zip(outcomes) {
-                let spent = self.spent.remove(name);
-                match outcome {
-                    Ok(true) => {
-                        self.removed.get_or_insert_default().files.extend(ledger.files.remove_entry(name));
-                        self.untold.push(name.clone());
-                        self.has_news = true;
-                    }
-                    Ok(false) => self.spent.extend(spent.map(|(seen, _)| (name.clone(), (seen, Instant::now())))),
-                    Err(error) => {
-                        tracing::warn!("{error}. The file has been read, and stays for a later run to remove")
-                    }
+            let looks = names.iter().map(|it| look(&self.source, it, &ledger.files[it], self.spent[it].1.elapsed()));
+            let (looks, mut finished) = (join_all(Vec::from_iter(looks)).await, Vec::new());
+            for (name, look) in names.iter().zip(looks) {
+                let (spent, seen) = (self.spent.remove(name), ledger.files[name].clone());
+                // What is noted of an earlier file of this name must not pass for news of this one.
+                removals.gone().remove(name);
+                match look {
+                    Ok(Look::Gone) => drop(removals.gone().insert(name.clone(), seen)),
+                    Ok(Look::Finished) => finished.push((name.clone(), seen)),
+                    Ok(Look::Changed) => self.spent.extend(spent.map(|it| (name.clone(), (it.0, Instant::now())))),
+                    Err(error) => warn_of_staying(&error),
                 }
             }
+            if !finished.is_empty() {
+                removals.remove(finished).await?;
+            }
+            for name in names.iter().filter(|name| removals.gone().contains_key(*name)) {
+                ledger.files.remove(name);
+                self.untold.push(name.clone());
+            }
         }
-        if let Some(removed) = self.removed.as_ref().filter(|_| self.has_news) {
-            self.scratch.put(REMOVED, removed.to_json().to_string().into()).await?;
-            self.has_news = false;
-        }
-        Ok(())
+        removals.store().await
     }
+}
 
-    /// Says whether the file is gone. One that has changed since it was read stays.
-    async fn remove(&self, name: &str, seen: &Seen, watched: Duration) -> Result<bool> {
-        let Shared { place, settings, disposal, .. } = &*self.source;
-        let Some(file) = place.root.stat(name).await? else { return Ok(!place.is_missing()) };
-        let is_finished = seen.looks_like(&file) && age(&file).max(watched) >= settings.quiet_time;
-        let Some(disposal) = disposal.as_ref().filter(|_| is_finished) else { return Ok(false) };
-        disposal.apply(&place.root, &file).await.map(|()| true)
-    }
+enum Look {
+    Gone,
+    Finished,
+    /// It has changed since it was read, or its folder is away.
+    Changed,
+}
+
+async fn look(Shared { place, settings, .. }: &Shared, name: &str, seen: &Seen, watched: Duration) -> Result<Look> {
+    Ok(match place.root.stat(name).await? {
+        None if !place.is_missing() => Look::Gone,
+        Some(file) if seen.looks_like(&file) && age(&file).max(watched) >= settings.quiet_time => Look::Finished,
+        _ => Look::Changed,
+    })
 }

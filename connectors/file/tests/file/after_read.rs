@@ -11,7 +11,7 @@ use crate::fixture::*;
 const DELETE: Pairs = &[("after_read", "delete")];
 const ARCHIVE: Pairs = &[("after_read", "archive"), ("archive_path", "in/_done")];
 
-fn for_query(source: &dyn Source, query: &str, scratch: &Folder) -> Arc<dyn Source> {
+pub(crate) fn for_query(source: &dyn Source, query: &str, scratch: &Folder) -> Arc<dyn Source> {
     source
         .for_query(&SourceContext {
             query: query.into(),
@@ -26,7 +26,7 @@ async fn reading(dir: &Dir, options: Pairs<'_>) -> Arc<dyn Source> {
     for_query(&*dir.source(options).await, "q", &dir.folder().child("scratch"))
 }
 
-async fn names(root: &Folder) -> Vec<String> {
+pub(crate) async fn names(root: &Folder) -> Vec<String> {
     let mut names = Vec::from_iter(root.child("in").list().await.unwrap().into_iter().map(|file| file.name));
     names.sort();
     names
@@ -125,7 +125,7 @@ async fn a_second_delivery_of_the_same_bytes_is_not_read_again_after_a_crash() {
 
 #[tokio::test]
 async fn a_restart_removes_what_a_crash_at_any_write_left_and_reads_nothing_twice() {
-    for (write, applied) in (1..=3).flat_map(|write| [(write, false), (write, true)]) {
+    for (write, applied) in (1..=4).flat_map(|write| [(write, false), (write, true)]) {
         let root = Folder::memory();
         root.put("in/a.json", json(0..1).into()).await.unwrap();
         root.put("in/b.json", json(1..2).into()).await.unwrap();

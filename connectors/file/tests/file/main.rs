@@ -9,6 +9,7 @@ mod growth;
 mod joining;
 mod paths;
 mod reading;
+mod removal_races;
 mod rolling;
 mod s3;
 mod sink;

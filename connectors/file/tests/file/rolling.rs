@@ -80,6 +80,20 @@ async fn an_hourly_file_survives_a_kill_with_few_records_and_no_help_from_the_lo
 }
 
 #[tokio::test]
+async fn a_start_makes_the_last_record_durable_before_it_adds_one() {
+    let root = Folder::memory();
+    publish(&*start(&root, HOURLY, 1).await, 0, 0..2).await;
+    let records = async || root.child("scratch").list().await.unwrap().len();
+    let before = records().await;
+    for (write, added) in [(1, 0), (2, 1)] {
+        let faulty = Faulty::new(root.clone());
+        faulty.crash_at(write, true);
+        assert!(open(&Folder::new(faulty), HOURLY, 2).await.unwrap().abort().await.is_err());
+        assert_eq!(records().await, before + added);
+    }
+}
+
+#[tokio::test]
 async fn a_file_closes_on_time_without_more_input_and_after_a_restart() {
     let root = Folder::memory();
     publish(&*start(&root, HOURLY, 1).await, 0, 0..2).await;

@@ -3,13 +3,11 @@
 //! Each is a CRC-32 of the rest, a line of JSON, and for a piece its rows as an Arrow IPC stream.
 
 use std::collections::BTreeMap;
-use std::io::Cursor;
 
 use arrow::array::RecordBatch;
-use arrow::ipc::reader::StreamReader;
 use bytes::Bytes;
 use rillway_connector::versioned::Versioned;
-use rillway_connector::{CommitId, Epoch, Error, Result};
+use rillway_connector::{CommitId, Epoch, Error, Result, ipc};
 use rillway_storage::Folder;
 use serde::{Deserialize, Serialize};
 
@@ -80,8 +78,7 @@ impl Files {
     pub(super) async fn read_piece(&self, number: u64) -> Result<(Label, RecordBatch)> {
         let name = piece_name(number);
         let (label, body) = self.read(&name).await?.ok_or_else(|| self.lost(&name, "missing"))?;
-        let rows = StreamReader::try_new(Cursor::new(body), None)?.next().ok_or_else(|| self.lost(&name, "damaged"))?;
-        Ok((label, rows?))
+        Ok((label, ipc::read_one(body).ok_or_else(|| self.lost(&name, "damaged"))?))
     }
 
     pub(super) async fn delete_piece(&self, number: u64) -> Result<()> {

@@ -69,9 +69,20 @@ fn convert(array: &ArrayRef, to: &DataType, path: &str) -> Result<ArrayRef, Stri
                 StructArray::try_new(pair.clone(), columns.collect::<Result<_, _>>()?, None).map_err(unfit)?;
             Arc::new(MapArray::try_new(Arc::clone(entry), offsets, entries, nulls, *is_sorted).map_err(unfit)?)
         }
+        // Views may share their bytes, and the cast would ask for room for all copies before it found them too many.
+        (Utf8View | BinaryView, _) if viewed_bytes(array) > i32::MAX as u64 => {
+            return Err(format!("the values of the column `{path}` add up to over 2 GB, too much for one batch"));
+        }
         (from, to) if keeps_values(from, to) => cast(to)?,
         (from, to) => return Err(format!("the column `{path}` is sent as {from}, and is declared as {to}")),
     })
+}
+
+/// The size of an array of views once each has its own bytes.
+fn viewed_bytes(array: &ArrayRef) -> u64 {
+    let texts = array.as_string_view_opt().into_iter().flat_map(|views| views.lengths());
+    let binaries = array.as_binary_view_opt().into_iter().flat_map(|views| views.lengths());
+    texts.chain(binaries).map(u64::from).sum()
 }
 
 /// Whether a cast either gives the same value or fails.

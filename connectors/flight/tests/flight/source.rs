@@ -157,6 +157,19 @@ async fn what_does_not_fit_is_refused_to_its_client_and_the_query_goes_on() {
 }
 
 #[tokio::test]
+async fn views_that_stand_for_more_than_a_column_holds_are_refused() {
+    let declared = Schema::new(vec![Field::new("data", DataType::Binary, true)]);
+    let run = Run::start(&declared, &Folder::memory(), &[]).await;
+    let mut views = BinaryViewBuilder::new();
+    let block = views.append_block(arrow::buffer::Buffer::from_vec(vec![0_u8; 1 << 20]));
+    for _ in 0..4096 {
+        views.try_append_view(block, 0, 1 << 20).unwrap();
+    }
+    let sent = batch([("data", Arc::new(views.finish()) as ArrayRef)]);
+    assert_fails(put(run.port, tagged(&[("a", sent)])).await, "`data` add up to over 2 GB");
+}
+
+#[tokio::test]
 async fn stored_batches_follow_a_change_of_columns_or_are_bad_records() {
     let folder = Folder::memory();
     let run = Run::start(&numbered(), &folder, &[]).await;

@@ -9,8 +9,9 @@ use std::time::Duration;
 use rdkafka::bindings as c;
 use rdkafka::consumer::Consumer as _;
 use rdkafka::error::RDKafkaErrorCode;
+use rdkafka::producer::Producer as _;
 
-use super::{Attempt, Consumer, Fault};
+use super::{Attempt, Consumer, Fault, Producer};
 
 /// A topic as it is now.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -144,6 +145,12 @@ pub(super) fn create(consumer: &Consumer, topic: &str, settings: &[(&CStr, &CStr
         }
     }
     Ok(())
+}
+
+/// Has `producer` send all that it holds now, and waits for the answers. `rdkafka`'s flush would poll for them.
+pub(crate) fn hurry(producer: &Producer, timeout: Duration) {
+    // SAFETY: the client lives as long as `producer`. Failures come as reports of delivery.
+    unsafe { c::rd_kafka_flush(producer.client().native_ptr(), timeout.as_millis() as i32) };
 }
 
 /// Sends one request to `broker` or else to the controller, and waits for a reply that is no error.

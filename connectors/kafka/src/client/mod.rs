@@ -9,7 +9,7 @@ mod fetched;
 mod iam;
 mod settings;
 
-pub(crate) use self::admin::Topic;
+pub(crate) use self::admin::{Topic, hurry};
 pub(crate) use self::cluster::{Cluster, PartitionId, Topics, blocking, check_topic_name};
 pub(crate) use self::context::{Consumer, Producer, Ticket};
 pub(crate) use self::fault::{Attempt, Fault, persist};

@@ -8,41 +8,44 @@ use rillway_connector::{Error, Result};
 
 use super::Output;
 use super::outbox::Outbox;
+use super::rounds::Rounds;
 use crate::client::Fault;
 
 pub(super) struct Forwarder {
     output: Arc<Output>,
-    outbox: Mutex<Option<Arc<Outbox>>>,
+    rounds: Mutex<Option<Arc<Rounds>>>,
 }
 
 impl Forwarder {
     pub(super) fn new(output: Arc<Output>) -> Result<Self> {
-        let forwarder = Self { output, outbox: Mutex::default() };
+        let forwarder = Self { output, rounds: Mutex::default() };
         // The first row should not wait for a connection.
         if forwarder.output.is_at_once {
-            forwarder.outbox()?.warm(Vec::from_iter(forwarder.output.layout.topic.clone()));
+            forwarder.rounds()?;
         }
         Ok(forwarder)
     }
 
     pub(super) async fn forward(&self, rows: &RecordBatch) -> Result<()> {
-        let (outbox, messages) = (self.outbox()?, self.output.layout.encode(rows).await?);
-        outbox.send(&messages, 0..messages.count()).await.map_err(|fault| self.failure(&fault))
+        let (rounds, messages) = (self.rounds()?, self.output.layout.encode(rows).await?);
+        rounds.send(messages).await.map_err(|fault| self.failure(&fault))
     }
 
     pub(super) async fn flush(&self) -> Result<()> {
-        self.outbox()?.flush().await.map_err(|fault| self.failure(&fault))
+        self.rounds()?.flush().await.map_err(|fault| self.failure(&fault))
     }
 
-    fn outbox(&self) -> Result<Arc<Outbox>> {
-        let mut outbox = self.outbox.lock();
-        if let Some(outbox) = &*outbox {
-            return Ok(Arc::clone(outbox));
+    fn rounds(&self) -> Result<Arc<Rounds>> {
+        let mut rounds = self.rounds.lock();
+        if let Some(rounds) = &*rounds {
+            return Ok(Arc::clone(rounds));
         }
-        let timeout = self.output.cluster.settings.retry.timeout().as_millis().clamp(1000, i32::MAX as u128);
-        // With no wait at all, each row of a steady stream gets a request of its own, and those queue at the broker.
-        let defaults = [("linger.ms", "0.3"), ("message.timeout.ms", &timeout.to_string())];
-        Ok(Arc::clone(outbox.insert(Arc::new(Outbox::new(&self.output, &defaults, &[])?))))
+        let settings = &self.output.cluster.settings;
+        let timeout = settings.retry.timeout().as_millis().clamp(1000, i32::MAX as u128);
+        let outbox = Outbox::new(&self.output, &[("message.timeout.ms", &timeout.to_string())], &[])?;
+        outbox.warm(Vec::from_iter(self.output.layout.topic.clone()));
+        let lingers = ["linger.ms", "queue.buffering.max.ms"].iter().any(|name| settings.property(name).is_some());
+        Ok(Arc::clone(rounds.insert(Arc::new(Rounds::start(outbox, lingers)?))))
     }
 
     fn failure(&self, fault: &Fault) -> Error {

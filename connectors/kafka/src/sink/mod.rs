@@ -7,6 +7,7 @@ mod open;
 mod outbox;
 mod outgoing;
 mod part;
+mod rounds;
 mod transactions;
 
 use std::sync::Arc;

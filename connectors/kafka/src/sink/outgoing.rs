@@ -37,6 +37,13 @@ impl Outgoing {
         self.values.len()
     }
 
+    /// About how many bytes it holds.
+    pub(super) fn memory(&self) -> usize {
+        let keys = self.keys.as_ref().map_or(0, Array::get_array_memory_size);
+        let headers = self.headers.as_ref().map_or(0, Array::get_array_memory_size);
+        size_of::<Self>() + self.values.get_array_memory_size() + keys + headers
+    }
+
     #[inline]
     pub(super) fn record(&self, row: usize, ticket: Arc<Ticket>) -> Attempt<Record<'_>> {
         let number = |numbers: &Int32Array| numbers.is_valid(row).then(|| numbers.value(row));

@@ -123,7 +123,8 @@ impl KafkaCursor {
                 Peek::Failed => self.is_in_doubt = true,
             }
         }
-        let wants_look = match is_fetching && query.as_ref().is_some_and(|query| query.is_continuous) {
+        let is_continuous = query.as_ref().is_some_and(|query| query.is_continuous);
+        let wants_look = match is_fetching && is_continuous && self.source.confirms_at_commit() {
             true => self.tracks.all.iter().any(|it| it.lag > FAR_BEHIND) && self.looked_at.elapsed() >= LOOK_PAUSE,
             false => may_have_more,
         };

@@ -34,7 +34,7 @@ pub(super) struct Input {
     pub(super) commits_offsets: bool,
     pub(super) group_id: Option<String>,
     pub(super) can_replay: bool,
-    fails_on_loss: bool,
+    pub(super) fails_on_loss: bool,
 }
 
 impl Input {

@@ -14,6 +14,7 @@ mod repair;
 mod tracks;
 mod watch;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
@@ -25,10 +26,10 @@ use rillway_connector::{
 
 use self::boundary::Boundary;
 use self::cursor::KafkaCursor;
-use self::input::Input;
-use self::logged::{Offsets, Spans, Work};
+use self::input::{Input, Loss};
+use self::logged::{Offsets, Spans, Work, differ};
 use self::prefetch::Prefetch;
-use crate::client::PartitionId;
+use crate::client::{PartitionId, persist};
 
 #[derive(Clone)]
 pub(crate) struct KafkaSource {
@@ -50,6 +51,14 @@ impl KafkaSource {
     /// Whether the cursor learns of messages by fetching them for the readers.
     fn fetches_ahead(&self) -> bool {
         self.query.as_ref().is_none_or(|query| !query.is_read_elsewhere)
+    }
+
+    /// Whether topics' ids are checked before each commit, rather than before each message is used.
+    ///
+    /// librdkafka goes on at its offset in a topic that was created anew, and says nothing. An id never comes back, so
+    /// one that holds after a fetch proves whose messages came. A commit is late enough only where another id is fatal.
+    fn confirms_at_commit(&self) -> bool {
+        self.query.is_some() && self.input.fails_on_loss
     }
 
     fn start(&self) -> &Boundary {
@@ -122,5 +131,24 @@ impl Source for KafkaSource {
 
     async fn read(&self, split: &Split, scan: &Scan) -> Result<BatchStream> {
         Ok(read::read(self, Work::from_json(&split.work)?, scan))
+    }
+
+    async fn confirm(&self, ranges: &[&Range]) -> Result<()> {
+        let (input, mut read) = (&self.input, BTreeSet::new());
+        for range in ranges.iter().filter(|_| self.confirms_at_commit()) {
+            let topics = Spans::from_json(&range.0)?.topics.into_iter();
+            let has_rows =
+                topics.filter(|(_, it)| it.id.is_some() && it.partitions.values().any(|(from, to)| from < to));
+            read.extend(has_rows.map(|(topic, logged)| (topic, logged.id)));
+        }
+        let mut names = Vec::from_iter(read.iter().map(|(topic, _)| topic.clone()));
+        names.dedup();
+        let topics =
+            persist(input.retry(), &input.cluster.reaching(), || input.cluster.describe(names.clone())).await?;
+        read.iter().try_for_each(|(topic, old)| match topics.get(topic) {
+            None => input.lose(Loss::Deleted { topic }),
+            Some(now) if differ(old, &now.id) => input.lose(Loss::Recreated { topic, old, new: &now.id }),
+            Some(_) => Ok(()),
+        })
     }
 }

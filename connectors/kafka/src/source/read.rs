@@ -24,7 +24,8 @@ pub(super) fn read(source: &KafkaSource, Work { topic, id, partition, from, to }
     let (input, prefetch) = (Arc::clone(&source.input), Arc::clone(&source.prefetch));
     let slot = prefetch.slot(PartitionId::new(&topic, partition), id.clone());
     let decoder = Decoder::new(&input.columns, scan);
-    let reader = Reader { input, prefetch, slot, id, at: from, to, loan: None, undecoded: None, decoder };
+    let checks_id = id.is_some() && !source.confirms_at_commit();
+    let reader = Reader { input, prefetch, slot, id, checks_id, at: from, to, loan: None, undecoded: None, decoder };
     let step = |mut reader: Reader| async move {
         let batches = reader.next().await?;
         Ok::<_, Error>(batches.map(|batches| (stream::iter(batches).map(Ok), reader)))
@@ -37,6 +38,8 @@ struct Reader {
     prefetch: Arc<Prefetch>,
     slot: Arc<Slot>,
     id: Option<String>,
+    /// Whether what it fetches is used only once the topic is known to have kept its id.
+    checks_id: bool,
     /// The first offset that has not been fetched.
     at: i64,
     to: i64,
@@ -97,6 +100,14 @@ impl Reader {
         };
         let feed = loan.feed();
         if let Some(mut chunk) = self.prefetch.take_from(feed) {
+            if self.checks_id {
+                let verdict = self.is_replaced().await;
+                // The chunk is dropped, so the feed is past the position.
+                self.loan.take_if(|_| !matches!(verdict, Ok(false)));
+                if verdict? {
+                    return Err(Fault::passing("the topic has changed"));
+                }
+            }
             chunk.split_off(self.to).into_iter().for_each(|rest| self.slot.leave(rest));
             return Ok(Some(chunk));
         }

@@ -129,3 +129,17 @@ async fn forwarded_rows_keep_their_order_through_retries_and_a_full_queue() {
     }
     assert_eq!(kafka.texts(0).await, Vec::from_iter((0..300).map(|id| format!("NULL={}", json(id)))));
 }
+
+#[tokio::test]
+async fn a_forwarded_row_that_cannot_be_sent_fails_the_flush_and_all_later_rows() {
+    let kafka = Kafka::mock(1);
+    let options = [("format", "json"), ("delivery", "at_once"), ("kafka.message.max.bytes", "1000")];
+    let small = kit::numbered(0..1);
+    let name = std::sync::Arc::new(arrow::array::StringArray::from(vec!["n".repeat(2000)]));
+    let large = arrow::array::RecordBatch::try_new(small.schema(), vec![small.column(0).clone(), name]).unwrap();
+    let sink = kafka.sink(&appended(&small), &options).await.unwrap();
+    let sink = sink.open(kit::context("query", 1, &Folder::memory())).await.unwrap();
+    sink.forward(large).await.unwrap();
+    assert_fails(sink.flush().await, "Raise kafka.message.max.bytes");
+    assert_fails(sink.forward(small).await, "Raise kafka.message.max.bytes");
+}

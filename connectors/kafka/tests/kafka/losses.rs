@@ -1,9 +1,13 @@
 //! Offsets without messages: those that are harmless, and those that are lost.
 
-use rdkafka::producer::{FutureProducer, Producer};
-use rillway_connector::{Budget, Position, Source, kit};
+use std::sync::Arc;
 
-use crate::fixture::{Kafka, PATIENCE, all, assert_fails, by_rows, follow, json, numbered, rest, rows, send, until};
+use rdkafka::producer::{FutureProducer, Producer};
+use rillway_connector::{Budget, Cursor, Position, Source, kit};
+
+use crate::fixture::{
+    Kafka, PATIENCE, Pairs, all, assert_fails, by_rows, follow, in_query, json, numbered, rest, rows, send, until,
+};
 
 const OPT_OUT: &[(&str, &str)] = &[("fail_on_data_loss", "false")];
 
@@ -81,6 +85,36 @@ async fn a_topic_that_goes_under_a_running_query_stops_it_unless_the_user_opts_o
     assert_fails(follow(&*strict, &mut *first, 1).await, "was deleted");
     kafka.create(&kafka.topic, 1, &[]).await;
     kafka.on(&kafka.topic).fill(0, 10..20).await;
+    assert_eq!(follow(&*lenient, &mut *second, 10).await.unwrap(), numbered(10..20));
+}
+
+/// Where the brokers alone can tell a continuous query that its topic is another.
+async fn continuous(kafka: &Kafka, options: Pairs<'_>) -> (Arc<dyn Source>, Box<dyn Cursor>) {
+    // So long that librdkafka keeps the partition while the topic is away, and then goes on in the new one.
+    let unaware = [("discovery_interval", "1 hour"), ("kafka.topic.metadata.propagation.max.ms", "3600000")];
+    let source = in_query(&*kafka.source(&[&unaware, options].concat()).await, true);
+    let cursor = source.open(None).await.unwrap();
+    (source, cursor)
+}
+
+#[tokio::test]
+#[ignore = "needs kafka"]
+async fn a_continuous_query_commits_nothing_of_a_topic_that_replaced_its_own() {
+    let kafka = Kafka::real("replaced", 1, &[]).await;
+    kafka.fill(0, 0..3).await;
+    let ((strict, mut first), (lenient, mut second)) =
+        (continuous(&kafka, &[]).await, continuous(&kafka, OPT_OUT).await);
+    let early = first.next(by_rows(1)).await.unwrap().unwrap();
+    assert_eq!(rows(&*strict, &early).await.unwrap(), numbered(0..1));
+    strict.confirm(&[&early]).await.unwrap();
+    follow(&*strict, &mut *first, 2).await.unwrap();
+    follow(&*lenient, &mut *second, 3).await.unwrap();
+
+    kafka.delete().await;
+    assert_fails(strict.confirm(&[&early]).await, "was deleted");
+    kafka.create(&kafka.topic, 1, &[]).await;
+    kafka.on(&kafka.topic).fill(0, 10..20).await;
+    assert_fails(strict.confirm(&[&early]).await, "was created anew");
     assert_eq!(follow(&*lenient, &mut *second, 10).await.unwrap(), numbered(10..20));
 }
 

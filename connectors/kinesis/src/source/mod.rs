@@ -15,8 +15,6 @@ mod tail;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use arrow::array::timezone::Tz;
-use arrow::compute::kernels::cast_utils::string_to_datetime;
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 use futures::{StreamExt, TryStreamExt, stream};
@@ -134,8 +132,8 @@ fn start(text: &str, time_zone: &str) -> Option<StartingPosition> {
         "trim_horizon" | "earliest" => StartingPosition::TrimHorizon,
         "latest" => StartingPosition::Latest,
         _ => {
-            let time = string_to_datetime(&time_zone.parse::<Tz>().ok()?, text.trim()).ok()?;
-            StartingPosition::Time(Millis(time.timestamp_millis()))
+            let micros = rillway_time::parse_timestamp(text.as_bytes(), &rillway_time::Zone::parse(time_zone).ok()?)?;
+            StartingPosition::Time(Millis(micros.div_euclid(1000)))
         }
     })
 }
@@ -162,6 +160,11 @@ impl Source for KinesisSource {
     /// The trim horizon moves too, and what is owed is counted from the first start.
     fn starts_from_now(&self) -> bool {
         !matches!(self.settings.start, StartingPosition::Time(_))
+    }
+
+    /// Only records tell where a shard ends.
+    fn plans_on_worker(&self) -> bool {
+        true
     }
 
     fn for_query(&self, context: &SourceContext) -> Option<Arc<dyn Source>> {

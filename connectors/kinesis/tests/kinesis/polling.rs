@@ -17,6 +17,17 @@ async fn the_source_keeps_the_contract_within_aggregates_and_across_a_split() {
 }
 
 #[tokio::test]
+async fn the_source_gives_each_row_once_whenever_its_process_dies() {
+    let server = Server::start(2).await;
+    let append = async |ids: std::ops::Range<i64>| {
+        server.stream().put(0, ids.start..ids.start + 1);
+        server.stream().put_data(1, "k", Some(aggregate(ids.start + 1..ids.end)));
+        kit::numbered(ids)
+    };
+    kit::check_recovery(async || server.source(&[("poll_interval", "10 milliseconds")]).await, append).await;
+}
+
+#[tokio::test]
 async fn empty_pages_are_not_the_end_and_calls_keep_to_five_a_second() {
     let server = Server::start(1).await;
     for id in 0..3 {

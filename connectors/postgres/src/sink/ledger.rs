@@ -9,6 +9,7 @@ use crate::table::{Table, TableName};
 
 /// The layout of a row.
 const VERSION: i32 = 1;
+const OTHER_RELEASE: &str = "was written by another release. Run that one";
 
 /// One run's hold on its row.
 pub(super) struct Ledger {
@@ -37,11 +38,17 @@ impl Ledger {
         client.batch_execute(&self.begin()).await?;
         let statement = format!(
             "INSERT INTO {} AS t (query_id, sink, version, generation) VALUES ($1, $2, {VERSION}, {}) \
-             ON CONFLICT (query_id, sink) DO UPDATE SET generation = greatest(t.generation, EXCLUDED.generation)",
+             ON CONFLICT (query_id, sink) DO UPDATE SET generation = greatest(t.generation, EXCLUDED.generation) \
+             WHERE t.version = {VERSION}",
             self.table, self.generation
         );
-        client.execute_typed(&statement, &[(&self.query_id, Type::TEXT), (&self.sink, Type::TEXT)]).await?;
-        Ok(client.batch_execute("COMMIT").await?)
+        let claimed =
+            client.execute_typed(&statement, &[(&self.query_id, Type::TEXT), (&self.sink, Type::TEXT)]).await?;
+        client.batch_execute("COMMIT").await?;
+        if claimed == 0 {
+            return Err(Error::Invalid(format!("the table {} {OTHER_RELEASE}", self.table)).into());
+        }
+        Ok(())
     }
 
     /// Ends this sink's transactions that a paused run, or a cut connection of this one, has left open: they hold its
@@ -60,7 +67,7 @@ impl Ledger {
         let row = client.query_typed_opt(&query, &[(&self.query_id, Type::TEXT), (&self.sink, Type::TEXT)]).await?;
         let why = match row {
             None => "has lost this query's row. Run again, and delete only the rows of queries that are gone",
-            Some(row) if row.try_get::<_, i32>(0)? != VERSION => "was written by another release. Run that one",
+            Some(row) if row.try_get::<_, i32>(0)? != VERSION => OTHER_RELEASE,
             Some(row) if row.try_get::<_, i64>(1)? > self.generation => {
                 "shows that a later run of this query has taken over. Leave the work to it"
             }

@@ -1,7 +1,8 @@
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, Int64Array, RecordBatch, StringArray};
+use arrow::array::RecordBatch;
 use arrow::datatypes::{Field, SchemaRef};
+pub(crate) use rillway_connector::kit::{batch, changes, fails_with, publish, texts};
 use rillway_connector::{
     Budget, Column, Connector, Lookup, OpenSink, Options, OutputMode, Report, Result, Scan, Sink, SinkDefinition,
     SourceDefinition, kit,
@@ -79,32 +80,4 @@ impl Database {
 pub(crate) fn table_of(fields: &[Field]) -> SourceDefinition {
     let columns = fields.iter().map(|field| Column { field: field.clone(), metadata_key: None }).collect();
     SourceDefinition { name: "t".into(), columns, is_table: true, time_zone: "UTC".into() }
-}
-
-pub(crate) fn batch(columns: impl IntoIterator<Item = (&'static str, ArrayRef)>) -> RecordBatch {
-    RecordBatch::try_from_iter_with_nullable(columns.into_iter().map(|(name, array)| (name, array, true))).unwrap()
-}
-
-pub(crate) fn texts(values: &[&str]) -> ArrayRef {
-    Arc::new(StringArray::from(values.to_vec()))
-}
-
-/// Rows of `id`, `name` and `_op`.
-pub(crate) fn changes(rows: &[(Option<i64>, &str, &str)]) -> RecordBatch {
-    batch([
-        ("id", Arc::new(Int64Array::from_iter(rows.iter().map(|row| row.0))) as ArrayRef),
-        ("name", texts(&Vec::from_iter(rows.iter().map(|row| row.1)))),
-        ("_op", texts(&Vec::from_iter(rows.iter().map(|row| row.2)))),
-    ])
-}
-
-pub(crate) async fn publish(sink: &dyn OpenSink, id: u64, rows: &RecordBatch) -> Result<()> {
-    sink.publish(&kit::commit(id, [kit::stage(sink, id, std::slice::from_ref(rows)).await?])).await
-}
-
-#[track_caller]
-pub(crate) fn fails_with<T>(result: Result<T>, part: &str) -> String {
-    let message = result.err().unwrap_or_else(|| panic!("it worked, and should have said {part:?}")).to_string();
-    assert!(message.contains(part), "{message:?} lacks {part:?}");
-    message
 }

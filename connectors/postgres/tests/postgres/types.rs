@@ -6,7 +6,7 @@ use arrow::array::{
 };
 use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::compute::concat_batches;
-use arrow::datatypes::Field;
+use arrow::datatypes::{Field, Float64Type, Int64Type};
 use rillway_connector::OutputMode::{Append, Update};
 use rillway_connector::Report;
 
@@ -53,6 +53,17 @@ async fn extreme_values_come_back_as_they_went_by_copy_and_by_upsert() {
         let seen = database.rows("SELECT exact, day, instant FROM t WHERE id < 0").await;
         assert_eq!(seen, ["9999999999999999999999999999.9999999999|4714-11-24 BC|1969-12-31 23:59:59.999999+00"]);
     }
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn arrays_of_numbers_are_written() {
+    let whole = ListArray::from_iter_primitive::<Int64Type, _, _>([Some([Some(1), None, Some(3)])]);
+    let real = ListArray::from_iter_primitive::<Float64Type, _, _>([Some([Some(0.5)])]);
+    let rows = batch([("a", Arc::new(whole) as ArrayRef), ("b", Arc::new(real))]);
+    let database = Database::with("CREATE TABLE t (a bigint[], b float8[])").await;
+    publish(&*database.open(&rows, Append, &[]).await, 0, &rows).await.unwrap();
+    assert_eq!(database.rows("SELECT * FROM t").await, ["{1,NULL,3}|{0.5}"]);
 }
 
 #[tokio::test]

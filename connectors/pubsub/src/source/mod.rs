@@ -61,6 +61,10 @@ impl Feed for Subscription {
         self.format.is_changelog()
     }
 
+    fn redelivers_anywhere(&self) -> bool {
+        true
+    }
+
     async fn connect(&self) -> Result<Box<dyn Inbox>> {
         Ok(Box::new(Pull::new(self.resource.connect().await?, self.settings.clone())))
     }

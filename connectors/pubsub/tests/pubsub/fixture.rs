@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::Duration;
 
 use arrow::datatypes::{DataType, Field, SchemaRef};
 use google_cloud_auth::credentials::anonymous;
 use google_cloud_pubsub::client::{Publisher, Subscriber, SubscriptionAdmin, TopicAdmin};
-use google_cloud_pubsub::model::Message;
+use google_cloud_pubsub::model::{Message, PushConfig};
 use rillway_connector::*;
 use rillway_pubsub::PubSubConnector;
 use rillway_storage::Folder;
@@ -90,6 +91,20 @@ impl Topic {
         let admin = client!(SubscriptionAdmin::builder(), &self.endpoint);
         admin.delete_subscription().set_subscription(&self.subscription).send().await.unwrap();
         client!(TopicAdmin::builder(), &self.endpoint).delete_topic().set_topic(&self.name).send().await.unwrap();
+    }
+
+    /// Ends all pulls and their leases. The emulator would go on leasing messages to a pull whose client has died.
+    pub(crate) async fn forget_pulls(&self) {
+        let admin = client!(SubscriptionAdmin::builder(), &self.endpoint);
+        let push =
+            |config| admin.modify_push_config().set_subscription(&self.subscription).set_push_config(config).send();
+        // It ends the pulls of a push subscription. Nothing takes the pushes.
+        let closed = tokio::net::TcpSocket::new_v4().unwrap();
+        closed.bind(([127, 0, 0, 1], 0).into()).unwrap();
+        push(PushConfig::new().set_push_endpoint(format!("http://{}", closed.local_addr().unwrap()))).await.unwrap();
+        tokio::time::sleep(Duration::from_millis(250)).await;
+        push(PushConfig::new()).await.unwrap();
+        admin.seek().set_subscription(&self.subscription).set_time(Box::default()).send().await.unwrap();
     }
 
     /// Gives the message's id.

@@ -48,6 +48,17 @@ async fn it_keeps_the_contract() {
 
 #[tokio::test]
 #[ignore = "needs pubsub"]
+async fn it_gives_each_message_once_whenever_its_process_dies() {
+    let topic = Topic::new().await;
+    let make = async || {
+        topic.forget_pulls().await;
+        topic.source(numbered(), &[JSON, ("quiet_time", "13 seconds")]).await
+    };
+    kit::check_recovery(make, async |ids| append(&topic, ids).await).await;
+}
+
+#[tokio::test]
+#[ignore = "needs pubsub"]
 async fn metadata_fills_its_columns_and_a_message_without_data_is_a_row_of_nulls() {
     let topic = Topic::new().await;
     let id = topic.publish(message(1).set_ordering_key("k").set_attributes([("b", "2"), ("a", "1")])).await;
