@@ -38,6 +38,8 @@ pub(crate) enum Command {
     Scheduler(crate::cluster::Scheduler),
     /// Run tasks for a cluster
     Worker(crate::cluster::Worker),
+    /// Print a script with which a shell completes commands and flags
+    Completions(crate::completions::Completions),
 }
 
 #[derive(Debug, Args)]

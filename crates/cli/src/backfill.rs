@@ -8,7 +8,7 @@ use indicatif::MultiProgress;
 use rillway::{Result, RunOptions};
 
 use crate::arguments::JobFile;
-use crate::commands::{load, open_checkpoint};
+use crate::commands::{open_checkpoint, with_job};
 use crate::progress::Reporter;
 
 #[derive(Debug, Args)]
@@ -30,16 +30,18 @@ pub(crate) struct Backfill {
 }
 
 pub(crate) async fn backfill(arguments: Backfill, bars: &MultiProgress) -> Result<()> {
-    let job = load(arguments.file, bars).await?;
-    let reporter = Arc::new(Reporter::new(arguments.progress.as_deref(), job.queries(), bars)?);
-    let (mut options, listening) = (RunOptions::default(), Arc::clone(&reporter));
-    options.checkpoint = Some(open_checkpoint(&arguments.checkpoint)?);
-    options.partitions = arguments.partitions.map_or(options.partitions, usize::from);
-    options.listener = Some(Arc::new(move |progress| listening.report(progress)));
-    let from = Vec::from_iter(arguments.from.iter().map(|(source, history)| (source.as_str(), history.as_str())));
-    let result = job.backfill(&from, &options).await;
-    reporter.finish(result.is_ok());
-    result
+    with_job(arguments.file, bars, async |job| {
+        let reporter = Arc::new(Reporter::new(arguments.progress.as_deref(), job.queries(), bars)?);
+        let (mut options, listening) = (RunOptions::default(), Arc::clone(&reporter));
+        options.checkpoint = Some(open_checkpoint(&arguments.checkpoint)?);
+        options.partitions = arguments.partitions.map_or(options.partitions, usize::from);
+        options.listener = Some(Arc::new(move |progress| listening.report(progress)));
+        let from = Vec::from_iter(arguments.from.iter().map(|(source, history)| (source.as_str(), history.as_str())));
+        let result = job.backfill(&from, &options).await;
+        reporter.finish(result.is_ok());
+        result
+    })
+    .await
 }
 
 fn pair(text: &str) -> Result<(String, String), String> {

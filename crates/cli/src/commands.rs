@@ -7,7 +7,7 @@ use std::sync::Arc;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use indicatif::MultiProgress;
-use rillway::{Error, Folder, Job, QueryHandle, Registry, Result, RunOptions};
+use rillway::{Error, Folder, Job, QueryHandle, Registry, Result, RunOptions, Trigger};
 use tokio::sync::mpsc;
 
 use crate::arguments::{Command, JobFile, Run};
@@ -30,11 +30,15 @@ pub(crate) async fn execute(command: Command, bars: &MultiProgress) -> Result<()
         Command::Serve(arguments) => crate::serve::serve(arguments).await,
         Command::Scheduler(arguments) => crate::cluster::scheduler(arguments).await,
         Command::Worker(arguments) => crate::cluster::worker(arguments).await,
+        Command::Completions(arguments) => crate::completions::completions(arguments),
         Command::Batch(file) => {
-            for query in load(file, bars).await?.queries() {
-                query.run_batch().await?;
-            }
-            Ok(())
+            with_job(file, bars, async |job| {
+                for query in job.queries() {
+                    query.run_batch().await?;
+                }
+                Ok(())
+            })
+            .await
         }
         Command::Explain(arguments) => crate::explain::explain(arguments, bars).await,
     }
@@ -44,9 +48,15 @@ pub(crate) fn connectors(bars: &MultiProgress) -> Registry {
     registry(Console { bars: bars.clone(), pending: Vec::new() })
 }
 
-pub(crate) async fn load(file: JobFile, bars: &MultiProgress) -> Result<Job> {
+/// Does `work` on the job of `file`. An error shows the lines that it points at.
+pub(crate) async fn with_job<T>(
+    file: JobFile,
+    bars: &MultiProgress,
+    work: impl AsyncFnOnce(Job) -> Result<T>,
+) -> Result<T> {
     let (name, sql) = read(&file.job)?;
-    Job::load(&sql, &name, connectors(bars), file.settings).await
+    let result = async { work(Job::load(&sql, &name, connectors(bars), file.settings).await?).await };
+    result.await.map_err(|error| error.with_excerpts(&sql, &name))
 }
 
 /// A job file's name and text.
@@ -70,8 +80,8 @@ async fn run(arguments: Run, bars: &MultiProgress) -> Result<()> {
     };
     let Run { file, cluster, checkpoint, partitions, progress, drain, allow_drop, .. } = arguments;
     let mut signals = crate::signals::listen()?;
+    let (name, sql) = read(&file.job)?;
     let start = async {
-        let (name, sql) = read(&file.job)?;
         let connectors = server.as_ref().map_or_else(|| connectors(bars), |it| it.registry().clone());
         let job = Job::load(&sql, &name, connectors, file.settings.clone()).await?;
         let reporter = Arc::new(Reporter::new(progress.as_deref(), job.queries(), bars)?);
@@ -97,11 +107,12 @@ async fn run(arguments: Run, bars: &MultiProgress) -> Result<()> {
         Ok::<_, Error>((queries, reporter))
     };
     let (queries, reporter) = tokio::select! {
-        started = start => started?,
+        started = start => started.map_err(|error| error.with_excerpts(&sql, &name))?,
         // No epoch has begun, so there is none to finish.
         _ = signals.recv() => return Ok(()),
     };
-    let result = supervise(&queries, signals).await;
+    let stop_drains = drain && matches!(trigger, Trigger::Eager | Trigger::Interval(_));
+    let result = supervise(&queries, signals, stop_drains).await;
     reporter.finish(result.is_ok());
     result
 }
@@ -115,7 +126,9 @@ pub(crate) fn open_checkpoint(location: &str) -> Result<Folder> {
 }
 
 /// Waits for all queries. The failure of one, or a signal, stops them all after their present epochs.
-async fn supervise(queries: &[QueryHandle], mut signals: mpsc::Receiver<()>) -> Result<()> {
+///
+/// With `stop_drains`, a stop ends a query's stream for good. Only a signal may do that, so a failure aborts the others.
+async fn supervise(queries: &[QueryHandle], mut signals: mpsc::Receiver<()>, stop_drains: bool) -> Result<()> {
     let end = async |query: &QueryHandle| match query.await_termination().await {
         Err(Error::Failed(reason)) if queries.len() > 1 => {
             Err(Error::Failed(format!("query `{}`: {reason}", query.name())))
@@ -135,7 +148,11 @@ async fn supervise(queries: &[QueryHandle], mut signals: mpsc::Receiver<()>) -> 
                 return Err(Error::Failed("stopped before the epoch had finished. A restart runs it again".to_owned()));
             },
         }
-        queries.iter().for_each(QueryHandle::request_stop);
+        if stop_drains && !was_signalled {
+            queries.iter().for_each(QueryHandle::abort);
+        } else {
+            queries.iter().for_each(QueryHandle::request_stop);
+        }
     }
 }
 

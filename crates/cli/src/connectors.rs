@@ -1,10 +1,20 @@
 //! The connectors that the binary has.
 
 use std::io::Write;
+use std::sync::OnceLock;
 
 use rillway::Registry;
 use rillway_basic::{ConsoleConnector, MemoryConnector, NoopConnector, RateConnector, SocketConnector};
 use rillway_file::FileConnector;
+
+type Extension = Box<dyn Fn(Registry) -> Registry + Send + Sync>;
+
+/// What a custom binary does to the built-in connectors. A process has one command line, and so one of these.
+static EXTENSION: OnceLock<Extension> = OnceLock::new();
+
+pub(crate) fn extend_with(extension: Extension) {
+    EXTENSION.get_or_init(|| extension);
+}
 
 /// Adds the connector if the feature of its name is on, and otherwise the way to get it.
 macro_rules! optional {
@@ -31,5 +41,8 @@ pub(crate) fn registry(console: impl Write + Send + 'static) -> Registry {
     optional!(registry, "kinesis", rillway_kinesis::KinesisConnector);
     optional!(registry, "postgres", rillway_postgres::PostgresConnector);
     optional!(registry, "pubsub", rillway_pubsub::PubSubConnector);
-    registry
+    match EXTENSION.get() {
+        Some(extend) => extend(registry),
+        None => registry,
+    }
 }

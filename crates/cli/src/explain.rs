@@ -1,13 +1,11 @@
 //! `rillway explain`.
 
-use std::io::{self, Write};
-
 use clap::Args;
 use indicatif::MultiProgress;
-use rillway::{Error, Result, RunOptions};
+use rillway::{Job, Result, RunOptions};
 
 use crate::arguments::JobFile;
-use crate::commands::{load, open_checkpoint};
+use crate::commands::{open_checkpoint, with_job};
 
 #[derive(Debug, Args)]
 pub(crate) struct Explain {
@@ -23,7 +21,11 @@ pub(crate) struct Explain {
 }
 
 pub(crate) async fn explain(Explain { file, checkpoint, allow_drop }: Explain, bars: &MultiProgress) -> Result<()> {
-    let (job, mut options) = (load(file, bars).await?, RunOptions::default());
+    with_job(file, bars, async |job| print(&job, checkpoint, allow_drop).await).await
+}
+
+async fn print(job: &Job, checkpoint: Option<String>, allow_drop: bool) -> Result<()> {
+    let mut options = RunOptions::default();
     (options.checkpoint, options.allow_drop) = (checkpoint.as_deref().map(open_checkpoint).transpose()?, allow_drop);
     let mut parts = Vec::new();
     for query in job.queries() {
@@ -31,8 +33,6 @@ pub(crate) async fn explain(Explain { file, checkpoint, allow_drop }: Explain, b
     }
     let forecasts = if options.checkpoint.is_some() { job.forecast(&options).await? } else { Vec::new() };
     parts.extend(forecasts.iter().map(ToString::to_string));
-    io::stdout()
-        .write_all(parts.join("\n").as_bytes())
-        .map_err(|error| Error::Failed(format!("cannot print: {error}")))?;
+    crate::output::write(parts.join("\n").as_bytes())?;
     forecasts.into_iter().find_map(|forecast| forecast.refusal).map_or(Ok(()), Err)
 }

@@ -1,12 +1,11 @@
 //! `rillway log`.
 
-use std::io::{self, ErrorKind, Write};
 use std::sync::Arc;
 
 use clap::Args;
 use rillway::arrow::array::{ArrayRef, RecordBatch, StringArray};
 use rillway::arrow::util::pretty::pretty_format_batches;
-use rillway::{Checkpoint, Error, Listed, Listing, Result};
+use rillway::{Checkpoint, Listed, Listing, Result};
 use serde_json::{Value, json};
 
 use crate::commands::open_checkpoint;
@@ -35,15 +34,7 @@ pub(crate) async fn log(arguments: Log) -> Result<()> {
         let listing = query.log().await?;
         text += &if arguments.json { lines(query.name(), &listing) } else { table(query.name(), &listing)? };
     }
-    print(&text)
-}
-
-/// Prints a command's result. A reader that has had enough, as `head` does, is no failure.
-pub(crate) fn print(text: &str) -> Result<()> {
-    match io::stdout().write_all(text.as_bytes()) {
-        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(Error::Failed(format!("cannot print: {error}"))),
-        _ => Ok(()),
-    }
+    crate::output::write(text.as_bytes()).map(drop)
 }
 
 fn lines(query: &str, listing: &Listing) -> String {

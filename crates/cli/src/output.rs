@@ -1,4 +1,4 @@
-//! Prints the answer of a statement on stdout.
+//! Prints on stdout: a command's result, or the answer of a statement.
 
 use std::io::{self, ErrorKind, Write};
 use std::sync::Arc;
@@ -74,7 +74,7 @@ pub(crate) fn harmless(text: &str) -> String {
     text.replace(|c: char| c.is_control() && !matches!(c, '\n' | '\t'), "\u{fffd}")
 }
 
-/// Gives whether anyone still reads.
+/// Gives whether anyone still reads. A reader that has had enough, as `head` does, is no failure.
 pub(crate) fn write(bytes: &[u8]) -> Result<bool> {
     let mut stdout = io::stdout().lock();
     match stdout.write_all(bytes).and_then(|()| stdout.flush()) {

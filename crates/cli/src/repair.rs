@@ -43,7 +43,7 @@ pub(crate) async fn repair(arguments: Repair, bars: &MultiProgress) -> Result<()
     };
     let query = target.open(bars).await?;
     let what = query.repair(&repair).await?;
-    crate::log::print(&format!("{}: {what}\n", query.name()))
+    crate::output::write(format!("{}: {what}\n", query.name()).as_bytes()).map(drop)
 }
 
 fn time(text: &str) -> Result<EventTime, String> {

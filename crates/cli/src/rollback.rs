@@ -7,7 +7,7 @@ use indicatif::MultiProgress;
 use rillway::{Checkpoint, Epoch, QueryCheckpoint, Result};
 
 use crate::arguments::{JobFile, setting};
-use crate::commands::{connectors, load, open_checkpoint};
+use crate::commands::{connectors, open_checkpoint, with_job};
 
 #[derive(Debug, Args)]
 pub(crate) struct Rollback {
@@ -41,7 +41,9 @@ impl Target {
     pub(crate) async fn open(self, bars: &MultiProgress) -> Result<QueryCheckpoint> {
         let query = Checkpoint::new(open_checkpoint(&self.checkpoint)?).query(self.query.as_deref()).await?;
         match self.job {
-            Some(job) => query.with_job(&load(JobFile { job, settings: self.settings }, bars).await?),
+            Some(job) => {
+                query.with_job(&with_job(JobFile { job, settings: self.settings }, bars, async |job| Ok(job)).await?)
+            }
             None => Ok(query.with_connectors(connectors(bars))),
         }
     }
@@ -53,5 +55,6 @@ pub(crate) async fn rollback(arguments: Rollback, bars: &MultiProgress) -> Resul
     done.accepted.iter().for_each(|obstacle| tracing::warn!("{obstacle}"));
     let output =
         if done.sinks.is_empty() { String::new() } else { format!(", with the output of {}", done.sinks.join(", ")) };
-    crate::log::print(&format!("{}: rolled back from epoch {} to epoch {}{output}\n", query.name(), done.from, done.to))
+    let text = format!("{}: rolled back from epoch {} to epoch {}{output}\n", query.name(), done.from, done.to);
+    crate::output::write(text.as_bytes()).map(drop)
 }

@@ -59,11 +59,10 @@ pub(crate) struct AccessFlags {
 
 impl AccessFlags {
     fn read(&self) -> Result<Access> {
-        let read = |path: &Path| {
-            std::fs::read(path).map_err(|error| Error::Refused(format!("cannot read {}: {error}", path.display())))
-        };
         let (place, token) = match (&self.token_file, env::var(TOKEN_VARIABLE)) {
-            (Some(path), _) => (path.display().to_string(), Some(String::from_utf8_lossy(&read(path)?).into_owned())),
+            (Some(path), _) => {
+                (path.display().to_string(), Some(String::from_utf8_lossy(&read_file(path)?).into_owned()))
+            }
             (None, Err(VarError::NotPresent)) => (String::new(), None),
             // One that is set and unfit is refused, rather than leave the port open.
             (None, token) => (TOKEN_VARIABLE.to_owned(), Some(token.unwrap_or_default())),
@@ -73,10 +72,15 @@ impl AccessFlags {
             access = access.with_token(&token).map_err(|error| Error::Refused(format!("{place}: {error}")))?;
         }
         match self.tls_cert.as_ref().zip(self.tls_key.as_ref()) {
-            Some((certificates, key)) => access.with_tls(&read(certificates)?, &read(key)?),
+            Some((certificates, key)) => access.with_tls(&read_file(certificates)?, &read_file(key)?),
             None => Ok(access),
         }
     }
+}
+
+/// The contents of a file that a flag names, such as a token or a certificate.
+pub(crate) fn read_file(path: &Path) -> Result<Vec<u8>> {
+    std::fs::read(path).map_err(|error| Error::Refused(format!("cannot read {}: {error}", path.display())))
 }
 
 fn duration(text: &str) -> Result<Duration, String> {
@@ -103,7 +107,8 @@ pub(crate) async fn serve(arguments: Serve) -> Result<()> {
     ports.spawn(serve_flight(server.clone(), flight));
     if let Some(port) = spark_connect {
         announce("spark-connect", "sc", &port);
-        let python = PythonConfig { interpreter: arguments.python, idle_timeout: arguments.python_idle_timeout };
+        let mut python = PythonConfig::default();
+        (python.interpreter, python.idle_timeout) = (arguments.python, arguments.python_idle_timeout);
         ports.spawn(rillway_spark_connect::serve(server.clone(), port, python));
     }
     signals.recv().await;

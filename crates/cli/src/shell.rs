@@ -2,7 +2,7 @@
 
 use std::env;
 use std::io::{self, BufRead, IsTerminal, Read, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use clap::Args;
 use rillway::{Error, Result};
@@ -12,7 +12,7 @@ use rustyline::error::ReadlineError;
 use rustyline::{Config, DefaultEditor};
 
 use crate::output::{self, Format, harmless};
-use crate::serve::TOKEN_VARIABLE;
+use crate::serve::{TOKEN_VARIABLE, read_file};
 
 const HISTORY_ENTRIES: usize = 1_000;
 const HELP: &str = "\
@@ -48,13 +48,11 @@ struct Connected {
 }
 
 pub(crate) async fn shell(arguments: Shell) -> Result<()> {
-    let read = |path: &Path| {
-        std::fs::read(path).map_err(|error| Error::Refused(format!("cannot read {}: {error}", path.display())))
-    };
-    let token = arguments.token_file.as_deref().map(read).transpose()?;
+    let token = arguments.token_file.as_deref().map(read_file).transpose()?;
     let token = token.map(|bytes| String::from_utf8_lossy(&bytes).into_owned()).or(env::var(TOKEN_VARIABLE).ok());
-    let authorities = arguments.tls_ca.as_deref().map(read).transpose()?;
-    let options = ClientOptions { token: token.map(|token| token.trim().to_owned()), authorities };
+    let authorities = arguments.tls_ca.as_deref().map(read_file).transpose()?;
+    let mut options = ClientOptions::default();
+    (options.token, options.authorities) = (token.map(|token| token.trim().to_owned()), authorities);
     let client = Client::connect(&arguments.connect, options).await?;
     let mut shell = Connected { client, format: arguments.format, script: Script::default() };
     match arguments.sql {

@@ -8,6 +8,8 @@ use rillway_metrics::{Exporter, Level, Metrics};
 
 use crate::arguments::Command;
 
+const EXPORTING: [&str; 2] = ["run", "serve"];
+
 static IS_EXPORTING: AtomicBool = AtomicBool::new(false);
 
 #[derive(Debug, Args)]
@@ -46,11 +48,15 @@ enum LogLevel {
 /// Where a command sends its metrics, if it is one that has any.
 pub(crate) struct Export(Option<ExportFlags>);
 
+/// Every command, with all of its flags.
+pub(crate) fn command_line() -> clap::Command {
+    let add = |command: clap::Command, name| command.mut_subcommand(name, ExportFlags::augment_args);
+    EXPORTING.into_iter().fold(LogFlags::augment_args(Command::command()), add)
+}
+
 /// Reads the command line, or ends the process with what is wrong with it.
 pub(crate) fn parse() -> (Command, LogFlags, Export) {
-    const EXPORTING: [&str; 2] = ["run", "serve"];
-    let add = |command: clap::Command, name| command.mut_subcommand(name, ExportFlags::augment_args);
-    let matches = EXPORTING.into_iter().fold(LogFlags::augment_args(Command::command()), add).get_matches();
+    let matches = command_line().get_matches();
     let read = || {
         let exporting = matches.subcommand().filter(|(name, _)| EXPORTING.contains(name));
         let export = exporting.map(|(_, matches)| ExportFlags::from_arg_matches(matches)).transpose()?;

@@ -35,6 +35,15 @@ impl Error {
         Self::Failed(format!("panicked: {}", message.unwrap_or("without a message")))
     }
 
+    /// The same error, with the lines of the job file `file` that it points at. What may be secret is left out of them.
+    #[must_use]
+    pub fn with_excerpts(self, sql: &str, file: &str) -> Self {
+        match self {
+            Self::Refused(reason) => Self::Refused(rillway_sql::with_excerpts(&reason, sql, file)),
+            Self::Failed(reason) => Self::Failed(rillway_sql::with_excerpts(&reason, sql, file)),
+        }
+    }
+
     /// The same error, said to be about `place`.
     #[must_use]
     pub(crate) fn at(self, place: impl Display) -> Self {
@@ -54,6 +63,12 @@ impl From<rillway_sql::Error> for Error {
 impl From<rillway_connector::Error> for Error {
     fn from(error: rillway_connector::Error) -> Self {
         if matches!(error, rillway_connector::Error::Invalid(_)) { Self::refused(error) } else { Self::failed(error) }
+    }
+}
+
+impl From<rillway_driver::Error> for Error {
+    fn from(error: rillway_driver::Error) -> Self {
+        if error.is_refusal() { Self::refused(error) } else { Self::failed(error) }
     }
 }
 

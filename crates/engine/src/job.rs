@@ -1,12 +1,14 @@
 //! A job: queries that run side by side.
 
+use std::collections::BTreeMap;
+
 use rillway_connector::{OutputMode, Registry};
 use rillway_sql::{Statement, parse_job};
 
+use crate::place::Place;
 use crate::relation::Relation;
 use crate::script::Script;
-use crate::upgrade::from_driver;
-use crate::{Error, Query, QueryHandle, Result, RunOptions, Session, Settings, checkpoint};
+use crate::{Error, Query, QueryHandle, Result, RunOptions, Session, Settings, owner};
 
 /// The `INSERT`s of a job file. Each is a query with its own checkpoint, in a folder named after it.
 pub struct Job {
@@ -17,11 +19,7 @@ impl Job {
     /// Reads the job file `file`, whose contents are `sql`. `settings` override its `SET` statements.
     pub async fn load(sql: &str, file: &str, registry: Registry, settings: Vec<(String, String)>) -> Result<Self> {
         let statements = parse_job(sql, file)?.statements;
-        let own = statements.iter().filter_map(|statement| match statement {
-            Statement::Set { key, value } => Some((key.clone(), value.clone())),
-            _ => None,
-        });
-        let mut session = Session::new(registry, Settings::from_pairs(own.chain(settings))?)?;
+        let mut session = session(registry, &statements, settings)?;
         let scripts = Script::each(sql, file, &statements)?;
         let mut job = session.declare(statements).await?;
         job.queries.iter_mut().zip(scripts).for_each(|(query, script)| query.script = Some(script));
@@ -63,6 +61,23 @@ impl Job {
     }
 }
 
+/// An empty session with the settings of `statements` and then `overrides`.
+fn session(registry: Registry, statements: &[Statement], overrides: Vec<(String, String)>) -> Result<Session> {
+    let (mut pairs, mut places) = (Vec::new(), BTreeMap::new());
+    for statement in statements {
+        if let Statement::Set { key, value, place } = statement {
+            pairs.push((key.clone(), value.clone()));
+            places.insert(key.to_lowercase(), place.clone());
+        }
+    }
+    places.retain(|key, _| overrides.iter().all(|(other, _)| !other.eq_ignore_ascii_case(key)));
+    let places = Place::new("", places.into_iter().collect());
+    let placed = |place: Option<String>, error: Error| place.iter().fold(error, Error::at);
+    let settings = Settings::from_pairs(pairs.into_iter().chain(overrides));
+    let settings = settings.map_err(|error| placed(places.option_in(&error.to_string()), error))?;
+    Session::new(registry, settings).map_err(|error| placed(places.part("time_zone"), error))
+}
+
 /// A query that holds its checkpoint and its state, and has read no input. Dropping it gives the checkpoint back.
 pub struct Ready(Box<dyn FnOnce() -> QueryHandle + Send>);
 
@@ -83,7 +98,7 @@ pub(crate) async fn recover(queries: &[Query], options: &RunOptions) -> Result<V
         built.push(query.build(&query.plan()?, options).await?);
     }
     if let Some(folder) = &options.checkpoint {
-        checkpoint::check_owner(folder, queries).await?;
+        owner::check_owner(folder, queries).await?;
     }
     // No checkpoint changes until every query is known to fit its own. A lone query's sources are asked as it recovers.
     let mut takeovers = Vec::new();
@@ -94,7 +109,7 @@ pub(crate) async fn recover(queries: &[Query], options: &RunOptions) -> Result<V
     for (((query, latest), takeover), planned) in built.into_iter().zip(takeovers).zip(queries) {
         takeover.begin().await?;
         let (name, tables) = (query.name.clone(), crate::state_tables::Tables::of(&query, &planned.session.catalog));
-        let query = query.recover().await.map_err(from_driver)?;
+        let query = query.recover().await.map_err(|error| planned.unfit(error))?;
         planned.keep_script(options).await?;
         recovered.push((name, tables(query.inspector()), query, latest));
     }

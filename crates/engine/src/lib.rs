@@ -2,7 +2,6 @@
 
 mod batch;
 mod change_metadata;
-mod checkpoint;
 mod error;
 mod frame;
 pub mod functions;
@@ -10,6 +9,9 @@ mod handle;
 mod history;
 mod job;
 mod lookup;
+mod mistakes;
+mod owner;
+mod place;
 mod precompute;
 mod query;
 mod relation;

@@ -8,7 +8,7 @@ use arrow::datatypes::SchemaRef;
 use datafusion::logical_expr::LogicalPlan;
 use rillway_connector::{OutputMode, Sink, SourceContext};
 use rillway_continuous::{Continuous, Tuning};
-use rillway_driver::{Clock, Listener, Progress, QuerySource, SystemClock, Trigger, WatermarkOptions, folder_name};
+use rillway_driver::{Clock, Listener, Progress, QuerySource, SystemClock, Trigger, folder_name};
 use rillway_microbatch::MicroBatch;
 use rillway_planner::{Plan, Request};
 use rillway_stages::{Parts, Setup, Site, SourceSetup, dead_letter_schema};
@@ -17,6 +17,7 @@ use rillway_storage::Folder;
 use rillway_time::duration_micros;
 use tokio::sync::watch;
 
+use crate::place::Place;
 use crate::relation::Relation;
 use crate::sink::DeclaredSink;
 use crate::table::Statics;
@@ -87,14 +88,16 @@ pub struct Query {
     pub(crate) logical: LogicalPlan,
     pub(crate) sink: DeclaredSink,
     /// Where it is written, for messages.
-    pub(crate) place: String,
+    pub(crate) place: Place,
     pub(crate) script: Option<crate::script::Script>,
     /// What stands in for which source, if it is run as a backfill.
     pub(crate) backfill: Option<String>,
+    /// The plan of `logical` that all its runs share, if they do.
+    pub(crate) planned: Option<Arc<Plan>>,
 }
 
 impl Query {
-    pub(crate) fn new(session: Session, logical: LogicalPlan, sink: DeclaredSink, place: String) -> Result<Self> {
+    pub(crate) fn new(session: Session, logical: LogicalPlan, sink: DeclaredSink, place: Place) -> Result<Self> {
         let mut names: Vec<_> = logical.schema().fields().iter().map(|field| field.name().to_lowercase()).collect();
         names.extend((sink.mode == OutputMode::Changelog).then(|| "_op".to_owned()));
         if let Some(name) = names.iter().find(|name| names.iter().filter(|other| other == name).count() > 1) {
@@ -102,7 +105,17 @@ impl Query {
                 "{place}: the sink would get two columns named `{name}`. Rename one with AS"
             )));
         }
-        Ok(Self { name: sink.name.clone(), script: None, title: None, session, logical, sink, place, backfill: None })
+        Ok(Self {
+            name: sink.name.clone(),
+            script: None,
+            title: None,
+            session,
+            logical,
+            sink,
+            place,
+            backfill: None,
+            planned: None,
+        })
     }
 
     /// Its name, which is that of its folder in a checkpoint.
@@ -114,6 +127,12 @@ impl Query {
     #[must_use]
     pub fn shown_as(self, title: &str) -> Self {
         Self { title: Some(title.to_owned()), ..self }
+    }
+
+    /// The same query, planned now rather than at each start. Its runs then share the series of a `rand(seed)` or a
+    /// `monotonically_increasing_id()`, which otherwise begin anew in each.
+    pub fn planned(self) -> Result<Self> {
+        Ok(Self { planned: Some(Arc::new(self.plan()?)), ..self })
     }
 
     /// The incremental plan as text: what is kept in state, and what frees it. It refuses whatever a start would,
@@ -141,9 +160,12 @@ impl Query {
     }
 
     pub(crate) fn plan(&self) -> Result<Plan> {
+        if let Some(plan) = &self.planned {
+            return Ok(Plan::clone(plan));
+        }
         let catalog = &self.session.catalog;
         let whole = |source: &Relation| {
-            let all = catalog.plan_sql(&format!("SELECT * FROM `{}`", source.name.replace('`', "``")))?;
+            let all = self.session.select_all(&source.name)?;
             Ok((source.name.clone(), catalog.optimize(all)?))
         };
         let late_rows = Relation::sources_in(&self.logical)
@@ -151,16 +173,12 @@ impl Query {
             .filter(|source| source.late_rows.is_some())
             .map(whole)
             .collect::<Result<Vec<_>>>()?;
-        let request = Request {
-            query: &catalog.optimize(self.logical.clone()).map_err(|error| Error::from(error).at(&self.place))?,
-            mode: self.sink.mode,
-            session: catalog.state(),
-            inputs: &Relation::input,
-            time_to_live: self.session.settings.time_to_live.map(duration_micros),
-            late_rows: &late_rows,
-        };
+        let query = catalog.optimize(self.logical.clone()).map_err(|error| Error::from(error).at(&self.place))?;
+        let mut request = Request::new(&query, self.sink.mode, catalog.state());
+        (request.inputs, request.late_rows) = (&Relation::input, &late_rows);
+        request.time_to_live = self.session.settings.time_to_live.map(duration_micros);
         crate::change_metadata::check(request.query).map_err(|error| error.at(&self.place))?;
-        rillway_planner::plan(&request).map_err(|error| Error::refused(error).at(&self.place))
+        rillway_planner::plan(&request).map_err(|error| self.unplannable(&error.to_string()))
     }
 
     /// Makes the sinks for bad and late rows. `wanted` gives each one's name with the columns that it gets.
@@ -199,21 +217,33 @@ impl Query {
         let is_read_elsewhere = options.site.is_some();
         let (mut sources, mut setups, mut side_sinks) = (BTreeMap::new(), BTreeMap::new(), Vec::new());
         for relation in Relation::sources_in(&self.logical) {
-            let Relation { name, source, on_error, dead_letter, late_rows, max_rows, max_bytes, .. } = relation;
+            let Relation { name, source, on_error, dead_letter, late_rows, max_rows, max_bytes, place, .. } = relation;
             let Some(used) = plan.sources.get(&name) else { continue };
             if let (None, Some(option)) = (used.delay, relation.needs_watermark) {
                 return Err(Error::Refused(format!(
-                    "the source `{name}` has {option} but no watermark. Add WATERMARK FOR … DELAY '…'"
+                    "{}: it has {option} but no watermark. Add WATERMARK FOR … DELAY '…'",
+                    place.near(option)
                 )));
+            }
+            for (option, sink) in [("dead_letter", &dead_letter), ("late_rows", &late_rows)] {
+                sink.as_ref()
+                    .map(|sink| self.session.sink(sink))
+                    .transpose()
+                    .map_err(|it| it.at(place.near(option)))?;
             }
             let scratch = checkpoint.clone().unwrap_or_else(Folder::memory).child("sources").child(&folder_name(&name));
             let context = SourceContext { query: self.name.clone(), scratch, is_continuous, is_read_elsewhere };
             let source = source.for_query(&context).unwrap_or(source);
             side_sinks.extend(dead_letter.clone().map(|sink| (sink, dead_letter_schema())));
             side_sinks.extend(late_rows.clone().zip(plan.late_rows.get(&name).map(|branch| branch.schema.clone())));
-            let watermark = used.delay.map(|delay| WatermarkOptions { delay, ..relation.watermark });
-            setups.insert(name.clone(), SourceSetup { source: Arc::clone(&source), on_error, dead_letter, late_rows });
-            if sources.insert(name.clone(), QuerySource { source, max_rows, max_bytes, watermark }).is_some() {
+            let (mut setup, mut input) = (SourceSetup::new(Arc::clone(&source)), QuerySource::new(source, None));
+            (setup.on_error, setup.dead_letter, setup.late_rows) = (on_error, dead_letter, late_rows);
+            (input.max_rows, input.max_bytes) = (max_rows, max_bytes);
+            if let Some(delay) = used.delay {
+                input.watermark.insert(relation.watermark).delay = delay;
+            }
+            setups.insert(name.clone(), setup);
+            if sources.insert(name.clone(), input).is_some() {
                 return Err(Error::Refused(format!("two sources are named `{name}`. Rename one")));
             }
         }
@@ -225,13 +255,9 @@ impl Query {
 
         let connectors = crate::history::connectors(self, plan, &side_sinks, &sinks)?;
         let plans = plan.tables.iter().map(|table| catalog.static_plan(table.clone())).collect::<Result<_, _>>()?;
-        let setup = Setup {
-            sink: self.sink.name.clone(),
-            sources: setups,
-            tables: Arc::new(Statics { catalog: catalog.clone(), plans }),
-            backend: Arc::clone(&self.session.settings.backend),
-            partitions: options.partitions,
-        };
+        let mut setup = Setup::new([], &self.sink.name, Arc::clone(&self.session.settings.backend));
+        (setup.sources, setup.partitions) = (setups, options.partitions);
+        setup.tables = Arc::new(Statics { catalog: catalog.clone(), plans });
         Ok((Parts { plan: plan.clone(), setup, sinks, checkpoint, is_continuous, shows_at_once }, sources, connectors))
     }
 
@@ -241,11 +267,13 @@ impl Query {
         plan: &Plan,
         options: &RunOptions,
     ) -> Result<(rillway_driver::Query, watch::Receiver<Option<Progress>>)> {
+        self.check_feedback(options)?;
         let (parts, sources, connectors) = self.assemble(plan, options).await?;
         let (catalog, shows_at_once) = (&self.session.catalog, parts.shows_at_once);
         let (checkpoint, sinks) = (parts.checkpoint.clone(), parts.sinks.clone());
         let pipeline = Arc::new(rillway_stages::pipeline(plan, &parts.setup, &sinks));
-        let tuning = Tuning { shows_at_once, stack_bytes: rillway_sql::STACK_BYTES };
+        let mut tuning = Tuning::default();
+        (tuning.shows_at_once, tuning.stack_bytes) = (shows_at_once, rillway_sql::STACK_BYTES);
         let executor = match (&options.site, options.executor) {
             (Some(site), _) => site.executor(&self.name, parts),
             (None, Executor::MicroBatch) => MicroBatch::new(plan, parts.setup).map(|it| Box::new(it) as _),
@@ -255,31 +283,19 @@ impl Query {
             executor.map_err(|error| Error::refused(error).at(&self.place))?;
         let hints = crate::state_tables::hints(plan, &executor.tables(), catalog.time_zone());
         let ((latest, receiver), listener) = (watch::channel(None), options.listener.clone());
-        let query = rillway_driver::Query {
-            name: self.title.clone().unwrap_or_else(|| self.name.clone()),
-            checkpoint,
-            sources,
-            sink: self.sink.name.clone(),
-            sinks,
-            mode: self.sink.mode,
-            shows_at_once,
-            unrepeatable: plan.unrepeatable.clone(),
-            hints,
-            connectors,
-            backfill: self.backfill.clone(),
-            succession: self.succession(plan, options),
-            cadence: self.session.settings.cadence,
-            executor,
-            trigger: options.trigger,
-            drain: options.drain,
-            clock: Arc::clone(&options.clock),
-            pipeline,
-            observer: options.observer.clone(),
-            listener: Arc::new(move |progress| {
-                latest.send_replace(Some(progress.clone()));
-                listener.as_ref().map_or(Ok(()), |listener| listener(progress))
-            }),
-        };
+        let (own, mode) = (&self.sink.name, self.sink.mode);
+        let mut query = rillway_driver::Query::new(own, Arc::clone(&sinks[own]), mode, executor);
+        query.name = self.title.clone().unwrap_or_else(|| self.name.clone());
+        (query.checkpoint, query.sources, query.sinks, query.connectors) = (checkpoint, sources, sinks, connectors);
+        (query.shows_at_once, query.hints, query.pipeline) = (shows_at_once, hints, pipeline);
+        (query.unrepeatable, query.backfill) = (plan.unrepeatable.clone(), self.backfill.clone());
+        (query.succession, query.cadence) = (self.succession(plan, options), self.session.settings.cadence);
+        (query.trigger, query.drain) = (options.trigger, options.drain);
+        (query.clock, query.observer) = (Arc::clone(&options.clock), options.observer.clone());
+        query.listener = Arc::new(move |progress| {
+            latest.send_replace(Some(progress.clone()));
+            listener.as_ref().map_or(Ok(()), |listener| listener(progress))
+        });
         Ok((query, receiver))
     }
 }

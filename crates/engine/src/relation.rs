@@ -11,8 +11,8 @@ use rillway_connector::{Connector, Error, OnError, Options, Result, Source, Sour
 use rillway_driver::{Recipe, WatermarkOptions};
 use rillway_planner::Input;
 
-/// About the most that an epoch takes of one source, unless `max_bytes_per_epoch` says otherwise.
-const DEFAULT_EPOCH_BYTES: u64 = 128 << 20;
+use crate::mistakes::check_unknown;
+use crate::place::Place;
 
 pub(crate) const WATERMARK_OPTIONS: [&str; 6] =
     ["watermark_per_partition", "watermark_after_backlog", "idle_timeout", "max_future", "max_drift", "late_rows"];
@@ -22,6 +22,7 @@ pub(crate) struct Relation {
     /// In lower case, as checkpoints know it.
     pub(crate) name: String,
     pub(crate) source: Arc<dyn Source>,
+    pub(crate) place: Place,
     pub(crate) is_table: bool,
     /// The names of the columns that describe a record rather than its row.
     pub(crate) metadata: Vec<String>,
@@ -60,18 +61,17 @@ impl Relation {
             (on_error, None) => on_error.unwrap_or_default(),
         };
         let max_bytes = stream.bytes("max_bytes_per_epoch")?;
-        let watermark = WatermarkOptions {
-            // A limit that the user never asked for must not change the answer.
-            waits_at_cuts: max_bytes.is_none(),
-            delay: 0,
-            per_partition: stream.flag("watermark_per_partition")?.unwrap_or(false),
-            after_backlog: stream.flag("watermark_after_backlog")?.unwrap_or(false),
-            idle_timeout: stream.duration("idle_timeout")?,
-            max_future: stream.duration("max_future")?,
-            max_drift: stream.duration("max_drift")?,
-        };
+        let mut watermark = WatermarkOptions::default();
+        // A limit that the user never asked for must not change the answer.
+        watermark.waits_at_cuts = max_bytes.is_none();
+        watermark.per_partition = stream.flag("watermark_per_partition")?.unwrap_or(false);
+        watermark.after_backlog = stream.flag("watermark_after_backlog")?.unwrap_or(false);
+        watermark.idle_timeout = stream.duration("idle_timeout")?;
+        watermark.max_future = stream.duration("max_future")?;
+        watermark.max_drift = stream.duration("max_drift")?;
         let relation = Self {
             name: definition.name.to_lowercase(),
+            place: Place::named(format!("`{}`", definition.name)),
             is_table: definition.is_table,
             metadata: definition
                 .columns
@@ -82,7 +82,7 @@ impl Relation {
             dead_letter,
             late_rows: stream.text("late_rows").map(|sink| sink.to_lowercase()),
             max_rows: stream.positive("max_rows_per_epoch")?,
-            max_bytes: max_bytes.unwrap_or(DEFAULT_EPOCH_BYTES),
+            max_bytes: max_bytes.unwrap_or(rillway_driver::QuerySource::DEFAULT_BYTES),
             watermark,
             needs_watermark: WATERMARK_OPTIONS.into_iter().find(|key| stream.text(key).is_some()),
             refresh_interval: table.duration("refresh_interval")?,
@@ -90,7 +90,7 @@ impl Relation {
             recipe: Arc::default(),
         };
         let recipe = Arc::new(crate::history::of_source(connector, &definition, &options, relation.source.as_ref()));
-        options.finish().map(|()| Self { recipe, ..relation })
+        check_unknown(&options).map(|()| Self { recipe, ..relation })
     }
 
     /// The relation that `scan` reads, unless it reads a table that a program registered.

@@ -68,14 +68,28 @@ impl Query {
         }
     }
 
+    /// Refuses a text that a later release has kept, which this run would otherwise write over.
+    pub(crate) async fn check_script(&self, options: &RunOptions) -> Result<()> {
+        match self.stored_script(options).await? {
+            Some(json) if json["version"].as_u64() > Some(Kept::VERSION) => {
+                Kept::from_json(&json).map(drop).map_err(Error::refused)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    async fn stored_script(&self, options: &RunOptions) -> Result<Option<serde_json::Value>> {
+        let Some(folder) = self.own_checkpoint(options) else { return Ok(None) };
+        match folder.get(FILE).await {
+            Err(rillway_storage::Error::NotFound(_)) => Ok(None),
+            other => Ok(serde_json::from_slice(&other.map_err(Error::failed)?).ok()),
+        }
+    }
+
     /// The query as it was in the last run, if that was another text and it fits the checkpoint.
     pub(crate) async fn earlier_version(&self, options: &RunOptions) -> Result<Option<rillway_driver::Query>> {
-        let Some((script, folder)) = self.script.as_ref().zip(self.own_checkpoint(options)) else { return Ok(None) };
-        let bytes = match folder.get(FILE).await {
-            Err(rillway_storage::Error::NotFound(_)) => return Ok(None),
-            other => other.map_err(Error::failed)?,
-        };
-        let kept = serde_json::from_slice(&bytes).ok().and_then(|json| Kept::from_json(&json).ok());
+        let Some(script) = &self.script else { return Ok(None) };
+        let kept = self.stored_script(options).await?.and_then(|json| Kept::from_json(&json).ok());
         let Some(kept) = kept.filter(|kept| self.kept().as_ref() != Some(kept)) else { return Ok(None) };
         let quiet = RunOptions { checkpoint: options.checkpoint.clone(), ..RunOptions::default() };
         let build = async {
@@ -86,7 +100,7 @@ impl Query {
             Err(Error::Refused(_)) => return Ok(None),
             other => other?.0,
         };
-        let fit = built.fit(false).await.map_err(crate::upgrade::from_driver)?;
+        let fit = built.fit(false).await?;
         Ok((!fit.is_changed && fit.staged.is_empty() && built.accept(&fit).is_ok()).then_some(built))
     }
 

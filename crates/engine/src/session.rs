@@ -5,17 +5,18 @@ use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Fields};
 use datafusion::catalog::TableProvider;
-use datafusion::common::TableReference;
-use datafusion::datasource::provider_as_source;
 use datafusion::execution::FunctionRegistry;
-use datafusion::logical_expr::{AggregateUDF, LogicalPlanBuilder, ScalarUDF};
+use datafusion::logical_expr::{AggregateUDF, LogicalPlan, ScalarUDF};
 use rillway_connector::{Column, Lookup, LookupOptions, LookupTable, Options, Registry, SourceDefinition};
 use rillway_functions::{parse_ddl_type, with_zone};
 use rillway_sql::{Catalog, Statement, parse_job};
 
 use crate::lookup::LookupProvider;
+use crate::mistakes::{check_targets, check_unknown};
+use crate::place::Place;
 use crate::relation::Relation;
 use crate::sink::DeclaredSink;
+use crate::table::scan;
 use crate::{DataFrame, Error, Job, Query, Reader, Result, Settings};
 
 /// The sources, tables, views, sinks and functions that queries can name. A clone goes its own way.
@@ -64,7 +65,15 @@ impl Session {
 
     /// Lets SQL name `rows`.
     pub fn create_view(&mut self, name: &str, rows: DataFrame) -> Result<()> {
-        Ok(self.catalog.add_plan(name, rows.plan)?)
+        self.catalog.add_plan(name, rows.plan.clone())?;
+        self.adopt_late_rows(&rows)
+    }
+
+    /// Lets SQL read `provider` as a static table under `name`, and gives its rows.
+    pub fn register_table(&mut self, name: &str, provider: Arc<dyn TableProvider>) -> Result<DataFrame> {
+        let plan = scan(name, provider)?;
+        self.catalog.add_plan(name, plan.clone())?;
+        Ok(self.frame(plan))
     }
 
     /// Lets SQL join `lookup` under `name`, and gives it for DataFrames to join.
@@ -75,10 +84,7 @@ impl Session {
         options: LookupOptions,
     ) -> Result<DataFrame> {
         let provider = LookupProvider::new(LookupTable { name: name.to_owned(), lookup: Arc::new(lookup), options })?;
-        let plan = LogicalPlanBuilder::scan(TableReference::bare(name), provider_as_source(Arc::new(provider)), None)?
-            .build()?;
-        self.catalog.add_plan(name, plan.clone())?;
-        Ok(DataFrame { session: self.clone(), plan })
+        self.register_table(name, Arc::new(provider))
     }
 
     /// Adds a scalar function, in place of any of its name. DataFrames that were made earlier do not see it.
@@ -95,15 +101,19 @@ impl Session {
     }
 
     pub(crate) async fn declare(&mut self, statements: Vec<Statement>) -> Result<Job> {
-        let mut inserts = Vec::new();
+        check_targets(&statements, |name| self.sinks.contains_key(name))?;
+        let (mut inserts, mut clauses_of_views) = (Vec::new(), Vec::new());
         for statement in statements {
             match statement {
                 Statement::Source(relation) => self.declare_relation(&relation, false).await?,
                 Statement::Table(relation) => self.declare_relation(&relation, true).await?,
-                Statement::View(view) => self.catalog.add_view(&view)?,
+                Statement::View(view) => {
+                    self.catalog.add_view(&view)?;
+                    clauses_of_views.extend(view.parts);
+                }
                 Statement::Sink(sink) => {
-                    let place = format!("{}, sink `{}`", sink.place, sink.name);
-                    let options = options(sink.options).map_err(|error| error.at(&place))?;
+                    let place = Place::of_declaration("sink", &sink.name, &sink.place, &sink.parts);
+                    let options = options(sink.options).map_err(|error| place.blame(error))?;
                     let declared = DeclaredSink::new(&self.registry, &sink.name, place.clone(), options)?;
                     if self.sinks.insert(declared.name.clone(), declared).is_some() {
                         return Err(Error::refused("another sink has this name. Rename one").at(place));
@@ -115,9 +125,28 @@ impl Session {
         }
         let query = |insert: &rillway_sql::Insert| {
             let sink = self.sink(&insert.sink).map_err(|error| error.at(&insert.place))?;
-            Query::new(self.clone(), self.catalog.plan_insert(insert)?, sink.clone(), insert.place.clone())
+            let place = Place::new(&insert.place, [&insert.parts[..], &clauses_of_views].concat());
+            Query::new(self.clone(), self.catalog.plan_insert(insert)?, sink.clone(), place)
         };
         Job::new(inserts.iter().map(query).collect::<Result<_>>()?)
+    }
+
+    /// The plan of all the rows and columns that SQL knows as `name`.
+    pub(crate) fn select_all(&self, name: &str) -> Result<LogicalPlan> {
+        Ok(self.catalog.plan_sql(&format!("SELECT * FROM `{}`", name.replace('`', "``")))?)
+    }
+
+    /// A source's late rows are found by its name, which only the session of `rows` may know so far.
+    pub(crate) fn adopt_late_rows(&mut self, rows: &DataFrame) -> Result<()> {
+        for source in Relation::sources_in(&rows.plan) {
+            if source.late_rows.is_some()
+                && self.select_all(&source.name).is_err()
+                && let Ok(plan) = rows.session.select_all(&source.name)
+            {
+                self.catalog.add_plan(&source.name, plan)?;
+            }
+        }
+        Ok(())
     }
 
     pub(crate) fn sink(&self, name: &str) -> Result<&DeclaredSink> {
@@ -129,7 +158,8 @@ impl Session {
     }
 
     async fn declare_relation(&mut self, declared: &rillway_sql::Relation, is_table: bool) -> Result<()> {
-        let place = format!("{}, {} `{}`", declared.place, if is_table { "table" } else { "source" }, declared.name);
+        let kind = if is_table { "table" } else { "source" };
+        let place = Place::of_declaration(kind, &declared.name, &declared.place, &declared.parts);
         let columns = self.catalog.stored_columns(declared)?;
         let columns = columns
             .into_iter()
@@ -141,7 +171,8 @@ impl Session {
             is_table,
             time_zone: self.catalog.time_zone().to_owned(),
         };
-        let provider = self.provider(definition, declared.options.clone()).await.map_err(|error| error.at(&place))?;
+        let provider =
+            self.provider(definition, declared.options.clone(), &place).await.map_err(|error| place.blame(error))?;
         Ok(self.catalog.add_relation(declared, provider)?)
     }
 
@@ -150,6 +181,7 @@ impl Session {
         &self,
         definition: SourceDefinition,
         pairs: Vec<(String, String)>,
+        place: &Place,
     ) -> Result<Arc<dyn TableProvider>> {
         let mut options = options(pairs)?;
         let connector = self.registry.select(&mut options)?;
@@ -157,10 +189,10 @@ impl Session {
             && let Some(lookup) = connector.lookup(&definition, &mut options).await?
         {
             let table = LookupTable { name: definition.name, lookup, options: LookupOptions::read(&mut options)? };
-            options.finish()?;
+            check_unknown(&options)?;
             return Ok(Arc::new(LookupProvider::new(table)?));
         }
-        Ok(Arc::new(Relation::new(connector.as_ref(), definition, options).await?))
+        Ok(Arc::new(Relation { place: place.clone(), ..Relation::new(connector.as_ref(), definition, options).await? }))
     }
 
     /// Reads a list of columns, such as `page STRING, ts TIMESTAMP`.

@@ -5,6 +5,8 @@ use std::sync::Arc;
 use arrow::datatypes::SchemaRef;
 use rillway_connector::{AtOnce, Connector, Options, OutputMode, Registry, Sink, SinkDefinition};
 
+use crate::mistakes::check_unknown;
+use crate::place::Place;
 use crate::{Error, Result};
 
 #[derive(Clone)]
@@ -15,30 +17,32 @@ pub(crate) struct DeclaredSink {
     /// Whether rows show as they are made, rather than at the commit.
     pub(crate) is_at_once: bool,
     /// Where it is declared, for messages.
-    pub(crate) place: String,
+    pub(crate) place: Place,
     pub(crate) connector: Arc<dyn Connector>,
     pub(crate) options: Options,
 }
 
 impl DeclaredSink {
-    pub(crate) fn new(registry: &Registry, name: &str, place: String, mut options: Options) -> Result<Self> {
-        let connector = registry.select(&mut options).map_err(|error| Error::refused(error).at(&place))?;
+    pub(crate) fn new(registry: &Registry, name: &str, place: Place, mut options: Options) -> Result<Self> {
+        let connector = registry.select(&mut options).map_err(|error| place.blame(Error::refused(error)))?;
         Self::with(connector, name, place, options)
     }
 
-    pub(crate) fn with(connector: Arc<dyn Connector>, name: &str, place: String, mut options: Options) -> Result<Self> {
+    pub(crate) fn with(connector: Arc<dyn Connector>, name: &str, place: Place, mut options: Options) -> Result<Self> {
         let mode =
-            options.choice("output_mode", &OutputMode::NAMES).map_err(|error| Error::refused(error).at(&place))?;
+            options.choice("output_mode", &OutputMode::NAMES).map_err(|error| place.blame(Error::refused(error)))?;
         let mode = mode.unwrap_or_default();
         let delivery = options.choice("delivery", &[("at_commit", false), ("at_once", true)]);
-        let is_at_once = delivery.map_err(|error| Error::refused(error).at(&place))?.unwrap_or(false);
+        let is_at_once = delivery.map_err(|error| place.blame(Error::refused(error)))?.unwrap_or(false);
         let obstacle = match mode {
             OutputMode::Complete => Some("complete mode replaces the whole result at a commit"),
             OutputMode::Changelog => Some("in changelog mode a row shown before a crash might never be deleted"),
             OutputMode::Append | OutputMode::Update => None,
         };
         if let Some(obstacle) = obstacle.filter(|_| is_at_once) {
-            return Err(Error::refused(format!("{obstacle}. Leave out delivery = 'at_once'")).at(&place));
+            return Err(
+                Error::refused(format!("{obstacle}. Leave out delivery = 'at_once'")).at(place.near("delivery"))
+            );
         }
         Ok(Self { name: name.to_lowercase(), mode, is_at_once, place, connector, options })
     }
@@ -59,7 +63,7 @@ impl DeclaredSink {
         let sink = self.connector.sink(&definition, &mut options).await;
         let wrap = |sink| if self.is_at_once { Ok(Arc::new(AtOnce::new(sink)?) as _) } else { Ok(sink) };
         sink.and_then(wrap)
-            .and_then(|sink| options.finish().map(|()| sink))
-            .map_err(|error| Error::from(error).at(&self.place))
+            .and_then(|sink| check_unknown(&options).map(|()| sink))
+            .map_err(|error| self.place.blame(error.into()))
     }
 }

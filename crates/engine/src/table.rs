@@ -10,10 +10,12 @@ use arrow::datatypes::SchemaRef;
 use arrow::row::{RowConverter, SortField};
 use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
+use datafusion::common::TableReference;
 use datafusion::datasource::memory::MemorySourceConfig;
+use datafusion::datasource::provider_as_source;
 use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::logical_expr::{Expr, LogicalPlan, TableType};
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, TableType};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
 use datafusion::physical_plan::{ExecutionPlan, collect};
@@ -52,6 +54,11 @@ impl Reports {
         }
         findings.kept
     }
+}
+
+/// The plan that reads `provider`, and shows it as `name`.
+pub(crate) fn scan(name: &str, provider: Arc<dyn TableProvider>) -> Result<LogicalPlan> {
+    LogicalPlanBuilder::scan(TableReference::bare(name), provider_as_source(provider), None)?.build()
 }
 
 /// Makes `plan` runnable, and gives the context to run it in and the reports that it will fill.
@@ -123,7 +130,10 @@ fn net(schema: &SchemaRef, metadata: &[String], changes: &[RecordBatch]) -> Resu
     let all = concat_batches(first.schema_ref(), changes)?;
     let (columns, signs) = all.columns().split_at(schema.fields().len());
     let own = columns.iter().zip(schema.fields()).filter(|(_, field)| !metadata.contains(field.name()));
-    let own: Vec<_> = own.map(|(column, _)| Arc::clone(column)).collect();
+    let mut own: Vec<_> = own.map(|(column, _)| Arc::clone(column)).collect();
+    if own.is_empty() {
+        own.push(Arc::new(arrow::array::BooleanArray::new_null(all.num_rows())));
+    }
     let encoded = RowConverter::new(own.iter().map(|column| SortField::new(column.data_type().clone())).collect())?
         .convert_columns(&own)?;
     let mut live = HashMap::<_, Vec<u32>>::new();

@@ -6,7 +6,7 @@ use rillway_driver::{Fate, Finding, Output, Succession, Upgrade, folder_name};
 use rillway_planner::Plan;
 
 use crate::relation::Relation;
-use crate::{Error, Job, Query, Result, RunOptions, checkpoint};
+use crate::{Error, Job, Query, Result, RunOptions, owner};
 
 /// What a start would do with the checkpoint of one query.
 #[derive(Debug, Clone)]
@@ -32,7 +32,7 @@ impl Job {
     /// the job may be running.
     pub async fn forecast(&self, options: &RunOptions) -> Result<Vec<Forecast>> {
         if let Some(folder) = &options.checkpoint {
-            checkpoint::check_owner(folder, self.queries()).await?;
+            owner::check_owner(folder, self.queries()).await?;
         }
         let mut forecasts = Vec::new();
         for query in self.queries() {
@@ -56,7 +56,8 @@ impl Query {
         options: &RunOptions,
         asks_sources: bool,
     ) -> Result<Takeover> {
-        let mut fit = built.fit(asks_sources).await.map_err(from_driver)?;
+        let mut fit = built.fit(asks_sources).await.map_err(|error| self.unfit(error))?;
+        self.check_script(options).await?;
         let mut refuse =
             |subject: &str, reason| fit.upgrade.findings.push(Finding::new(subject, Fate::Refused, reason));
         let earlier = if fit.replays { self.earlier_version(options).await? } else { None };
@@ -77,7 +78,7 @@ impl Query {
                 Err(failure) => return Err(failure),
             }
         }
-        let refusal = built.accept(&fit).err().map(from_driver);
+        let refusal = built.accept(&fit).err().map(|error| self.unfit(error));
         Ok(Takeover { forecast: Forecast { query: self.name.clone(), upgrade: fit.upgrade, refusal }, earlier })
     }
 
@@ -107,12 +108,8 @@ impl Takeover {
     /// Has the earlier version save what it left unsaved. It reads no new input.
     pub(crate) async fn begin(self) -> Result<()> {
         let Some(earlier) = self.earlier else { return Ok(()) };
-        earlier.recover().await.map(drop).map_err(from_driver)
+        earlier.recover().await.map(drop).map_err(Error::from)
     }
-}
-
-pub(crate) fn from_driver(error: rillway_driver::Error) -> Error {
-    if error.is_refusal() { Error::refused(error) } else { Error::failed(error) }
 }
 
 impl fmt::Display for Forecast {

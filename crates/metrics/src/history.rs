@@ -9,6 +9,7 @@ use crate::view::PHASES;
 
 /// How far back a history goes.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+#[non_exhaustive]
 pub enum Span {
     /// Five minutes, by the second.
     #[default]

@@ -16,6 +16,7 @@ pub const PHASES: [&str; 9] =
 
 /// A total, and how fast it has risen of late.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize)]
+#[non_exhaustive]
 pub struct Counted {
     /// Since the query was first seen.
     pub total: u64,
@@ -26,6 +27,7 @@ pub struct Counted {
 /// How far a run has come.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
+#[non_exhaustive]
 pub enum Run {
     /// It reads its checkpoint.
     Starting,

@@ -184,7 +184,6 @@ impl Scope {
 
     fn grouped(&self, code: Code, input: &Input, output: Fields, mut options: Value) -> Result<Grouped> {
         (options["keys"], options["columns"]) = (input.keys.len().into(), input.names().into());
-        options["columns"] = input.names().into();
         let (function, output) = (Function::new(self, code, options)?, self.output(&output)?);
         Ok(Grouped { function, variables: Vec::new().into(), clock: None, output, output_time: None })
     }

@@ -13,6 +13,7 @@ const IDLE_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// How workers are started and ended.
 #[derive(Debug, Clone, Default)]
+#[non_exhaustive]
 pub struct Config {
     /// The Python to run. Without it, that is `PYSPARK_PYTHON`, or else the one on `PATH`.
     pub interpreter: Option<PathBuf>,

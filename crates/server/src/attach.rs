@@ -19,7 +19,7 @@ impl Server {
         let (query, options) = (query.clone().shown_as(name), self.observed(options));
         let shown = vec![(name.to_owned(), query.clone())];
         let (server, run) = (self.clone(), options.clone());
-        let start = async move { query.start(&run).await.map(|handle| vec![handle]) };
+        let start = Box::pin(async move { query.start(&run).await.map(|handle| vec![handle]) });
         Ok(carried_through(server.show(shown, options, start)).await?.remove(0))
     }
 
@@ -28,7 +28,7 @@ impl Server {
         let shown = job.queries().iter().map(|query| (query.name().to_owned(), query.clone())).collect();
         let options = self.observed(options);
         let run = options.clone();
-        carried_through(self.clone().show(shown, options, async move { job.start(&run).await })).await
+        carried_through(self.clone().show(shown, options, Box::pin(async move { job.start(&run).await }))).await
     }
 
     async fn show(

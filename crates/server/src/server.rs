@@ -199,8 +199,10 @@ pub(crate) fn closed() -> Error {
 }
 
 /// Runs a change in a task of its own, so that a client which hangs up does not leave it half done.
-pub(crate) async fn carried_through<T: Send + 'static>(
+pub(crate) fn carried_through<T: Send + 'static>(
     change: impl Future<Output = Result<T>> + Send + 'static,
-) -> Result<T> {
-    tokio::spawn(change).await.unwrap_or_else(|error| Err(Error::Failed(error.to_string())))
+) -> impl Future<Output = Result<T>> {
+    // A start is a large future, which would otherwise be part of every caller's, and overflow a small stack.
+    let change = Box::pin(change);
+    async { tokio::spawn(change).await.unwrap_or_else(|error| Err(Error::Failed(error.to_string()))) }
 }

@@ -13,6 +13,7 @@ mod operation;
 mod plan;
 mod proto;
 mod python;
+mod replace;
 mod resolver;
 mod service;
 mod session;

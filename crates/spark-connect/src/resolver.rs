@@ -61,7 +61,7 @@ impl Request {
 
     /// The same, ready to run with its Python functions in this request's scope.
     pub(crate) async fn prepare(&self, relation: Option<&Relation>) -> Result<Planned> {
-        let Planned { rows, schema, .. } = self.translate(relation.ok_or_else(|| lacking("plan"))?).await?;
+        let Planned { rows, schema } = self.translate(relation.ok_or_else(|| lacking("plan"))?).await?;
         Ok(Planned { rows: rows.session().frame(self.scope.bind(rows.plan().clone())?), schema })
     }
 

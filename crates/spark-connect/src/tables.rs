@@ -7,6 +7,7 @@ use rillway_functions::type_name;
 
 use crate::io::{Options, SaveMode, Target};
 use crate::plan::{Error, Resolver, Result};
+use crate::replace::{aside, hide, replace};
 use crate::resolver::Request;
 use crate::session::Session;
 use crate::status::failure;
@@ -68,21 +69,11 @@ impl Table {
         self.folder.to_string_lossy().into_owned()
     }
 
-    /// A name beside the table's that is no table's.
-    fn aside(&self) -> PathBuf {
-        self.folder.with_file_name(format!(".{}", uuid::Uuid::new_v4().simple()))
-    }
-
-    /// Removes the table in one step, and puts the folder `successor` in its place.
+    /// Removes the table, and puts any folder `successor` in its place.
     pub(crate) async fn remove(&self, successor: Option<&Path>) -> Result<()> {
-        let (aside, existed) = (self.aside(), self.folder.exists());
-        if existed {
-            std::fs::rename(&self.folder, &aside).map_err(trouble(&self.folder))?;
-        }
-        if let Some(successor) = successor {
-            std::fs::rename(successor, &self.folder).map_err(trouble(&self.folder))?;
-        }
-        if existed { tokio::fs::remove_dir_all(&aside).await.map_err(trouble(&aside)) } else { Ok(()) }
+        let old = successor.map_or_else(|| hide(&self.folder), |successor| replace(&self.folder, successor));
+        let old = old.map_err(trouble(&self.folder))?;
+        tokio::fs::remove_dir_all(&old).await.map_err(trouble(&old))
     }
 
     /// Where `rows` go to be added to the table. A format that the program names says nothing of how it is kept.
@@ -164,7 +155,7 @@ impl Table {
                     return target.write(rows, OutputMode::Complete).await.map(drop);
                 }
                 // A sink keeps a table's columns and partitions, so another table takes this one's place.
-                let successor = self.aside();
+                let successor = aside(&self.folder);
                 let target = Target { path: Some(successor.to_string_lossy().into_owned()), ..target };
                 match target.write(rows, OutputMode::Append).await {
                     Ok(_) => self.remove(Some(&successor)).await,

@@ -24,7 +24,7 @@ impl Connector for MailboxConnector {
         if !definition.columns.is_empty() {
             return Err(Error::Invalid("this source has the columns `id` and `text`. Declare none".into()));
         }
-        Ok(Arc::new(source::Inbox(Folder::open(&options.required("path")?)?)))
+        Ok(Arc::new(Numbered::new(source::Inbox(Folder::open(&options.required("path")?)?))))
     }
 
     async fn sink(&self, definition: &SinkDefinition, options: &mut Options) -> Result<Arc<dyn Sink>> {

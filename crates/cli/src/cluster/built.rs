@@ -10,18 +10,14 @@ use rillway_cluster::{Cluster, JobFile, Loader, SchedulerOptions, WorkerOptions}
 
 use super::{Scheduler, Submission, Worker};
 
-fn sorted(error: rillway_cluster::Error) -> Error {
-    if error.is_refusal() { Error::Refused(error.to_string()) } else { Error::Failed(error.to_string()) }
-}
-
 pub(crate) async fn scheduler(Scheduler { listen, advertise, worker_timeout }: Scheduler) -> Result<()> {
     let (mut options, mut signals) = (SchedulerOptions::default(), crate::signals::listen()?);
     (options.listen, options.advertise) = (listen, advertise);
     options.worker_timeout = Duration::from_secs(worker_timeout.into());
-    let scheduler = rillway_cluster::Scheduler::bind(options).map_err(sorted)?;
+    let scheduler = rillway_cluster::Scheduler::bind(options)?;
     let _ = writeln!(std::io::stderr(), "scheduler: http://{}", scheduler.address());
     tokio::select! {
-        result = scheduler.serve() => result.map_err(sorted),
+        result = scheduler.serve() => result.map_err(Error::from),
         _ = signals.recv() => Ok(()),
     }
 }
@@ -30,21 +26,20 @@ pub(crate) async fn worker(Worker { scheduler, host, port, cores, name, dir }: W
     let (mut options, mut signals) = (WorkerOptions::default(), crate::signals::listen()?);
     (options.scheduler, options.host, options.port) = (scheduler, host, port);
     (options.cores, options.name, options.directory) = (cores.map(usize::from), name, dir);
-    rillway_cluster::work(options, Arc::new(Planner), async { _ = signals.recv().await }).await.map_err(sorted)
+    rillway_cluster::work(options, Arc::new(Planner), async { _ = signals.recv().await }).await.map_err(Error::from)
 }
 
 pub(crate) async fn connect(url: &str, job: Submission<'_>) -> Result<Arc<dyn Site>> {
     let Submission { name, sql, settings, checkpoint, partitions } = job;
-    let missing = "a cluster's workers share state and output through the checkpoint. Add --checkpoint";
     let job = JobFile {
         name: name.to_owned(),
         sql: sql.to_owned(),
         settings: settings.to_vec(),
-        checkpoint: checkpoint.ok_or_else(|| Error::Refused(missing.to_owned()))?.to_owned(),
+        checkpoint: checkpoint.map(str::to_owned),
         directory: std::env::current_dir()
             .map_err(|cause| Error::Refused(format!("cannot find the working directory: {cause}")))?,
     };
-    Ok(Arc::new(Cluster::connect(url, job, partitions.map(usize::from)).await.map_err(sorted)?))
+    Ok(Arc::new(Cluster::connect(url, job, partitions.map(usize::from)).await?))
 }
 
 struct Planner;

@@ -99,6 +99,22 @@ fn a_signal_drains_a_job_that_was_asked_to() {
 }
 
 #[test]
+fn a_failure_does_not_drain_the_other_queries() {
+    let work = windowed();
+    let others = source("id BIGINT", "").replace("events", "others").replace("'in'", "'other'");
+    let second = "CREATE SINK spare WITH (connector = 'noop'); INSERT INTO spare SELECT id FROM others;";
+    work.folder("other").write("job.sql", format!("{others} {second} {}", work.read("job.sql")));
+    let mut job = work.write("in/a", records(0..15)).start(&format!("{FOLLOW} --drain"));
+    job.until(|| work.rows("out") == ["0 10"]);
+    work.write("other/a", "not json\n");
+    job.wait().exits(1, &["query `spare`"]);
+    assert_eq!(work.rows("out"), ["0 10"]);
+    work.edit_job("'other'", "'other', on_error = 'skip'");
+    work.write("in/b", records(15..25)).run(CATCH_UP).exits(0, &[]);
+    assert_eq!(work.rows("out"), ["0 10", "10 10"]);
+}
+
+#[test]
 fn several_inserts_keep_their_own_places_when_swapped_or_added() {
     let sinks =
         ["even", "odd", "every"].map(|name| SINK.replace("result", name).replace("'out'", &format!("'{name}'")));
@@ -177,4 +193,18 @@ fn a_terminal_gets_a_live_line() {
     });
     assert_mentions(&String::from_utf8_lossy(&shown), &["result: epoch 0", "1,205 in, 120 out", "1 in state"]);
     assert_eq!(job.signal(libc::SIGINT).ok().stdout, "");
+}
+
+/// glibc's `pthread_detach` may crash if the thread ends meanwhile, which it does too seldom for a test to wait for.
+#[test]
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+fn the_end_of_a_run_detaches_no_thread() {
+    let mut work = three_files();
+    work.write("guard.c", "#include <stdlib.h>\nint pthread_detach(unsigned long thread) { abort(); }\n");
+    let mut compiler = std::process::Command::new("cc");
+    compiler.args(["-shared", "-fPIC", "-o"]).args([work.path("guard.so"), work.path("guard.c")]);
+    assert!(compiler.status().unwrap().success());
+    work.environment.push(("LD_PRELOAD", work.path("guard.so").display().to_string()));
+    work.run(CATCH_UP).ok();
+    assert_eq!(work.rows("out").len(), 6);
 }

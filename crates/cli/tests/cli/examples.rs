@@ -1,4 +1,4 @@
-//! The jobs in `examples/`.
+//! What a new user tries first: the jobs in `examples/`, and completions.
 
 use std::fs::{self, File};
 use std::io::Write;
@@ -70,4 +70,10 @@ fn the_word_count_follows_a_socket_until_it_closes() {
     let printed = job.wait().exits(0, &[]).stdout;
     let last = printed.rsplit("counts, epoch").next().unwrap();
     assert_eq!(cells(last), [["word", "n"], ["the", "3"], ["river", "2"], ["and", "1"], ["rill", "1"]]);
+}
+
+#[test]
+fn completions_know_the_flags_of_each_command() {
+    let script = Work::new("").run("completions bash").ok().stdout;
+    assert!(["--checkpoint", "--otlp-endpoint", "--log-level"].iter().all(|flag| script.contains(flag)), "{script}");
 }

@@ -112,7 +112,12 @@ impl Work {
 
     /// Runs with no room for a file of more than 32 blocks, which is 16 or 32 KB.
     pub(crate) fn run_cramped(&self, arguments: &str) -> Ended {
-        let script = ["-c", "ulimit -f 32 && exec \"$@\"", "sh", BINARY];
+        self.run_under("-f 32", arguments)
+    }
+
+    /// Runs under these flags of `ulimit`.
+    pub(crate) fn run_under(&self, limit: &str, arguments: &str) -> Ended {
+        let script = ["-c", &format!("ulimit {limit} && exec \"$@\""), "sh", BINARY];
         Process::start(self.command("/bin/sh").args(script).args(arguments.split(' '))).wait()
     }
 }

@@ -12,6 +12,8 @@ mod executors;
 mod files;
 mod fixture;
 mod history;
+mod limits;
+mod mistakes;
 mod pressure;
 mod s3;
 mod state;

@@ -90,14 +90,16 @@ impl DataFrame {
     }
 
     /// The rows joined with those of `other` for which `condition` is true. It has the columns of both.
-    pub fn join(self, other: Self, kind: JoinType, condition: Expr) -> Result<Self> {
+    pub fn join(mut self, other: Self, kind: JoinType, condition: Expr) -> Result<Self> {
+        self.session.adopt_late_rows(&other)?;
         let both = self.plan.schema().join(other.plan.schema())?;
         let condition = bind::bind(condition, &both, self.session.catalog.state())?;
         self.then(|plan| plan.join_on(other.plan, kind, [condition]))
     }
 
     /// The rows of both, whose columns are matched by position.
-    pub fn union(self, other: Self) -> Result<Self> {
+    pub fn union(mut self, other: Self) -> Result<Self> {
+        self.session.adopt_late_rows(&other)?;
         let mut session = self.session.clone();
         session.catalog.add_plan("left of the union", self.plan)?;
         session.catalog.add_plan("right of the union", other.plan)?;

@@ -4,9 +4,8 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
-use datafusion::common::TableReference;
-use datafusion::datasource::{MemTable, provider_as_source};
-use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
+use datafusion::datasource::MemTable;
+use datafusion::logical_expr::LogicalPlan;
 use rillway_sql::Catalog;
 
 use super::DataFrame;
@@ -26,8 +25,8 @@ impl Session {
 
     /// A static table that holds `batches`, in their order. Plans show it as `name`.
     pub fn rows(&self, name: &str, schema: SchemaRef, batches: Vec<RecordBatch>) -> Result<DataFrame> {
-        let table = provider_as_source(Arc::new(MemTable::try_new(schema, vec![batches])?));
-        Ok(self.frame(LogicalPlanBuilder::scan(TableReference::bare(name), table, None)?.build()?))
+        let table = MemTable::try_new(schema, vec![batches])?;
+        Ok(self.frame(crate::table::scan(name, Arc::new(table))?))
     }
 }
 

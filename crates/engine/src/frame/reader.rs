@@ -1,8 +1,5 @@
 //! Starts a DataFrame from a connector.
 
-use datafusion::common::TableReference;
-use datafusion::datasource::provider_as_source;
-use datafusion::logical_expr::LogicalPlanBuilder;
 use rillway_connector::{Column, SourceDefinition};
 
 use super::DataFrame;
@@ -58,8 +55,9 @@ impl Reader {
             is_table,
             time_zone: session.catalog.time_zone().to_owned(),
         };
-        let provider = session.provider(definition, options).await.map_err(|error| error.at(format!("`{name}`")))?;
-        let plan = LogicalPlanBuilder::scan(TableReference::bare(name), provider_as_source(provider), None)?.build()?;
+        let place = crate::place::Place::named(format!("`{name}`"));
+        let provider = session.provider(definition, options, &place).await.map_err(|error| error.at(&place))?;
+        let plan = crate::table::scan(&name, provider)?;
         Ok(DataFrame { session, plan })
     }
 }

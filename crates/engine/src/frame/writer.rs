@@ -8,6 +8,7 @@ use rillway_operators::processor::UserResult;
 
 use super::DataFrame;
 use super::foreach::{ForeachBatch, ForeachRow, ForeachWriter};
+use crate::place::Place;
 use crate::sink::DeclaredSink;
 use crate::{Query, QueryHandle, Result, RunOptions};
 
@@ -64,7 +65,7 @@ impl StreamWriter {
 
     /// The query, which can be explained, started or run as a batch.
     pub fn query(self) -> Result<Query> {
-        let (DataFrame { session, plan }, place) = (self.rows, format!("the query `{}`", self.name));
+        let (DataFrame { session, plan }, place) = (self.rows, Place::named(format!("the query `{}`", self.name)));
         let options = crate::session::options(self.options).map_err(|error| error.at(&place))?;
         let sink = match self.function {
             Some(function) => DeclaredSink::with(function, &self.name, place.clone(), options),

@@ -9,7 +9,6 @@ use datafusion::logical_expr::{LogicalPlan, TableScan};
 use futures::future::join_all;
 use rillway_driver::{Trigger, WatermarkOptions, end_backfill, folder_name, has_backfilled};
 
-use super::outcome;
 use super::stand_in::StandIn;
 use crate::relation::Relation;
 use crate::{Error, Job, Query, Result, RunOptions};
@@ -51,7 +50,7 @@ async fn backfill(queries: &[Query], from: &[(&str, &str)], options: &RunOptions
     let (mut waiting, folder) = (Vec::new(), |query: &Query| checkpoint.child(&folder_name(query.name())));
     for query in queries {
         let is_concerned = sources(query).any(|source| pairs.contains_key(&source));
-        if is_concerned && !has_backfilled(&folder(query), &what).await.map_err(outcome)? {
+        if is_concerned && !has_backfilled(&folder(query), &what).await? {
             waiting.push(over_history(query, &pairs, &what)?);
         }
     }
@@ -62,7 +61,7 @@ async fn backfill(queries: &[Query], from: &[(&str, &str)], options: &RunOptions
     let handles = crate::job::start(&waiting, &options).await?;
     join_all(handles.iter().map(|handle| handle.await_termination())).await.into_iter().collect::<Result<()>>()?;
     for query in &waiting {
-        end_backfill(&folder(query)).await.map_err(outcome)?;
+        end_backfill(&folder(query)).await?;
     }
     Ok(())
 }
@@ -71,11 +70,8 @@ async fn backfill(queries: &[Query], from: &[(&str, &str)], options: &RunOptions
 fn over_history(query: &Query, pairs: &BTreeMap<String, String>, what: &str) -> Result<Query> {
     let mut stand_ins = BTreeMap::new();
     for live in Relation::sources_in(&query.logical) {
-        let watermark = WatermarkOptions {
-            after_backlog: true,
-            max_future: live.watermark.max_future,
-            ..WatermarkOptions::default()
-        };
+        let mut watermark = WatermarkOptions::default();
+        (watermark.after_backlog, watermark.max_future) = (true, live.watermark.max_future);
         let mut relation = Relation { source: Arc::new(StandIn::silent(&live)), watermark, ..live.clone() };
         if let Some(name) = pairs.get(&live.name) {
             let history = declared(query, name)?;
@@ -95,13 +91,13 @@ fn over_history(query: &Query, pairs: &BTreeMap<String, String>, what: &str) -> 
     };
     let mut query = query.clone();
     query.logical = query.logical.transform_up_with_subqueries(swap)?.data;
-    query.backfill = Some(what.to_owned());
+    (query.backfill, query.planned) = (Some(what.to_owned()), None);
     query.session.settings.cadence.state = None;
     Ok(query)
 }
 
 fn declared(query: &Query, name: &str) -> Result<Relation> {
-    let plan = query.session.catalog.plan_sql(&format!("SELECT * FROM `{}`", name.replace('`', "``")));
+    let plan = query.session.select_all(name);
     let relations = plan.map(|plan| Relation::all_in(&plan)).unwrap_or_default();
     relations.into_iter().find(|relation| relation.name == name).ok_or_else(|| {
         Error::Refused(format!("there is no table or source `{name}`. Declare the history with CREATE TABLE"))

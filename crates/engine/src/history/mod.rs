@@ -107,7 +107,7 @@ impl QueryCheckpoint {
 
     /// The epochs, rollbacks and repairs that its log still holds. The query may be running.
     pub async fn log(&self) -> Result<Listing> {
-        Retained::read(&self.folder).await.and_then(|retained| retained.listing()).map_err(outcome)
+        Retained::read(&self.folder).await.and_then(|retained| retained.listing()).map_err(Error::from)
     }
 
     /// Keeps the epoch `to` and undoes those after it: the log, the state and, where the sinks can, the output.
@@ -116,15 +116,11 @@ impl QueryCheckpoint {
     /// set. A running query is refused on a local disk, and elsewhere stops at its next write. Dropping the future is as
     /// safe as a crash: the next rollback or run finishes what was begun.
     pub async fn roll_back(&self, to: Epoch, force: bool) -> Result<RolledBack> {
-        Box::pin(rillway_driver::roll_back(&self.folder, to, force, &self.rebuilder)).await.map_err(outcome)
+        Box::pin(rillway_driver::roll_back(&self.folder, to, force, &self.rebuilder)).await.map_err(Error::from)
     }
 
     /// Moves a source or resets the watermark, once, and keeps the state. It says what was done, as the log will.
     pub async fn repair(&self, repair: &Repair) -> Result<String> {
-        Box::pin(rillway_driver::repair(&self.folder, repair, &self.rebuilder)).await.map_err(outcome)
+        Box::pin(rillway_driver::repair(&self.folder, repair, &self.rebuilder)).await.map_err(Error::from)
     }
-}
-
-fn outcome(error: rillway_driver::Error) -> Error {
-    if error.is_refusal() { Error::refused(error) } else { Error::failed(error) }
 }

@@ -180,7 +180,8 @@ impl Rebuild for Rebuilder {
         let declared = match given {
             Some(declared) => declared.clone(),
             None => {
-                DeclaredSink::new(&self.registry, name, format!("sink `{name}`"), making.options()?).map_err(worded)?
+                let place = crate::place::Place::named(format!("sink `{name}`"));
+                DeclaredSink::new(&self.registry, name, place, making.options()?).map_err(worded)?
             }
         };
         making.check_directory(&declared.options)?;

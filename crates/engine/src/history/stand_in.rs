@@ -102,6 +102,10 @@ impl Source for StandIn {
         let scan = Scan { columns, dictionaries: Vec::new(), report: scan.report.clone() };
         Ok(history.read(split, &scan).await?.map(conform).boxed())
     }
+
+    async fn confirm(&self, ranges: &[&Range]) -> Result<()> {
+        self.history()?.confirm(ranges).await
+    }
 }
 
 struct Silence;

@@ -16,17 +16,16 @@ use std::sync::Arc;
 
 use arrow::datatypes::SchemaRef;
 use datafusion::catalog::TableProvider;
-use datafusion::common::TableReference;
-use datafusion::datasource::provider_as_source;
-use datafusion::logical_expr::LogicalPlanBuilder;
 
 pub(crate) use self::catalog::Tables;
 use self::provider::Provider;
 pub(crate) use self::view::hints;
-use crate::{DataFrame, QueryHandle, Result, Session};
+use crate::table::scan;
+use crate::{QueryHandle, Result, Session};
 
 /// What a [`QueryTable`] shows.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum TableKind {
     /// What an operator keeps between epochs.
     State,
@@ -88,13 +87,6 @@ impl QueryHandle {
 }
 
 impl Session {
-    /// Lets SQL read `provider` as a static table under `name`, and gives its rows.
-    pub fn register_table(&mut self, name: &str, provider: Arc<dyn TableProvider>) -> Result<DataFrame> {
-        let plan = scan(name, provider)?;
-        self.catalog.add_plan(name, plan.clone())?;
-        Ok(DataFrame { session: self.clone(), plan })
-    }
-
     /// Lets SQL read each of `tables`. One whose name is taken is passed over, as queries may share a sink.
     pub fn register_tables(&mut self, tables: &[QueryTable]) -> Result<()> {
         for table in tables {
@@ -103,8 +95,4 @@ impl Session {
         }
         Ok(())
     }
-}
-
-fn scan(name: &str, provider: Arc<dyn TableProvider>) -> Result<datafusion::logical_expr::LogicalPlan> {
-    Ok(LogicalPlanBuilder::scan(TableReference::bare(name), provider_as_source(provider), None)?.build()?)
 }

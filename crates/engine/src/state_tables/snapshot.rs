@@ -195,7 +195,7 @@ impl Origin {
                 return Ok(Snapshot { tables: seen.into_iter().map(Found::Stores).collect(), sinks });
             }
             Some(Inspected { tables: Err(Shortfall::Failed(reason)), .. }) => return Err(Error::Failed(reason)),
-            Some(Inspected { tables: Err(shortfall), epoch, sinks: contents }) => {
+            Some(Inspected { tables: Err(shortfall), epoch, sinks: contents, .. }) => {
                 let obstacle = match shortfall {
                     Shortfall::TooLarge => {
                         "would have to copy more than 1 GiB of its state. Read fewer columns or keys"

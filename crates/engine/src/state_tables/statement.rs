@@ -22,7 +22,7 @@ impl Session {
         match Vec::from_iter(words.iter().map(String::as_str))[..] {
             ["show", "tables"] => Ok(QueryTable::listing(tables).await?.into()),
             ["describe" | "desc", name] | ["describe" | "desc", "table", name] => {
-                let schema = session.sql(&format!("SELECT * FROM `{}`", name.replace('`', "``")))?.schema();
+                let schema = Arc::clone(session.select_all(name)?.schema().inner());
                 let names = StringArray::from_iter_values(schema.fields().iter().map(|field| field.name()));
                 let types = StringArray::from_iter_values(schema.fields().iter().map(|it| type_name(it.data_type())));
                 let columns: [(_, ArrayRef); 2] = [("column", Arc::new(names)), ("type", Arc::new(types))];

@@ -37,7 +37,7 @@ impl QueryTable {
     pub async fn stored_as(folder: &Folder, query: &str, epoch: Option<Epoch>) -> Result<Vec<Self>> {
         let (mut tables, mut hints) = (Vec::new(), BTreeMap::new());
         for (name, table) in state_at(folder, epoch).await?.into_iter().flat_map(|state| state.tables) {
-            tables.push(StateTable::from_record(&name, &table.recorded).map_err(from_driver)?);
+            tables.push(StateTable::from_record(&name, &table.recorded)?);
             hints.extend(table.recorded.get("hints").map(|own| (name, own.clone())));
         }
         let time_zone = Hints::read(hints.values().next()).time_zone.unwrap_or_else(|| "UTC".to_owned());
@@ -49,13 +49,9 @@ impl QueryTable {
 
 /// The state of the query in `folder`, or `None` if it has saved none and no epoch is asked for.
 pub(super) async fn state_at(folder: &Folder, epoch: Option<Epoch>) -> Result<Option<StateAt>> {
-    let retained = Retained::read(folder).await.map_err(from_driver)?;
+    let retained = Retained::read(folder).await?;
     let is_wanted = epoch.is_some() || retained.epochs().is_some();
-    is_wanted.then(|| retained.state_at(epoch)).transpose().map_err(from_driver)
-}
-
-fn from_driver(error: rillway_driver::Error) -> Error {
-    if error.is_refusal() { Error::refused(error) } else { Error::failed(error) }
+    is_wanted.then(|| retained.state_at(epoch)).transpose().map_err(Error::from)
 }
 
 /// The built-in functions. They take milliseconds to set up, which a server must not spend on each statement.

@@ -57,6 +57,23 @@ async fn unions_duplicates_and_sql_chain() {
 }
 
 #[tokio::test]
+async fn late_rows_can_be_kept_of_either_side_of_a_union_and_through_a_view() {
+    let mut session = Rig::new().await.session;
+    session.execute("CREATE SINK missed WITH (connector = 'memory')").await.unwrap();
+    let reader = |name: &str| session.read_stream(name).connector("memory").schema("key STRING, ts TIMESTAMP");
+    let plain = reader("plain").load().await.unwrap().with_watermark("ts", "0 seconds").unwrap();
+    let kept = reader("kept").option("late_rows", "missed").load().await.unwrap();
+    let kept = kept.with_watermark("ts", "0 seconds").unwrap();
+    session.create_view("seen", kept.clone()).unwrap();
+    let viewed = session.sql("SELECT * FROM seen").unwrap();
+    for rows in [kept.clone().union(plain.clone()).unwrap(), plain.union(kept).unwrap(), viewed] {
+        let query = rows.write_stream("out").connector("memory").query().unwrap();
+        let parts = query.parts(&rillway::RunOptions::default()).await.unwrap();
+        assert_eq!(Vec::from_iter(parts.sinks.keys().map(String::as_str)), ["missed", "out"]);
+    }
+}
+
+#[tokio::test]
 async fn mistakes_are_refused_by_name() {
     let mut rig = Rig::new().await;
     let events = || rig.events.clone();

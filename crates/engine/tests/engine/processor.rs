@@ -218,6 +218,21 @@ async fn a_function_s_output_can_feed_a_window() {
 }
 
 #[tokio::test]
+async fn an_optional_nan_in_state_is_refused_and_not_taken_for_none() {
+    for (value, is_stored) in [(None, true), (Some(f32::NAN), false), (Some(f32::INFINITY), false)] {
+        let mut rig = Rig::new().await;
+        let function = move |key: &String, _: Vec<Event>, state: &mut GroupState<Vec<(u8, Option<f32>)>>| {
+            state.update(vec![(1, Some(1.5)), (2, value)]);
+            UserResult::Ok(json!({"key": key}))
+        };
+        let query = keyed(&rig).map_groups_with_state("key STRING", function).unwrap();
+        rig.push(&[("a", 0, 0)]);
+        let error = rig.try_run(&query).await.err().map(|error| error.to_string());
+        assert_eq!(error.map(|text| text.contains("NaN")), (!is_stored).then_some(true));
+    }
+}
+
+#[tokio::test]
 async fn a_failing_function_names_its_key_and_leaves_the_checkpoint_good() {
     type Fault = fn(&mut GroupState<f64>) -> UserResult;
     let faults: [(Fault, &str); 4] = [

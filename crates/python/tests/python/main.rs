@@ -9,7 +9,9 @@ use rillway::{DataFrame, Registry, Session, Settings};
 use rillway_python::{Code, Config, INTERRUPTED, Input, Python, Scope, Udf};
 
 fn scope(interpreter: &str) -> Scope {
-    Python::new(Config { interpreter: Some(interpreter.into()), idle_timeout: None }).scope("UTC", [])
+    let mut config = Config::default();
+    config.interpreter = Some(interpreter.into());
+    Python::new(config).scope("UTC", [])
 }
 
 fn code(eval_type: i32, is_deterministic: bool) -> Code {

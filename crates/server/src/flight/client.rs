@@ -17,6 +17,7 @@ const CONNECT_TIME: Duration = Duration::from_secs(10);
 
 /// How a [`Client`] proves itself, and whom it trusts.
 #[derive(Clone, Default)]
+#[non_exhaustive]
 pub struct ClientOptions {
     /// The server's token.
     pub token: Option<String>,

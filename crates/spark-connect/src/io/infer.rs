@@ -21,6 +21,8 @@ pub(super) enum Guess {
     Boolean,
     Int,
     Long,
+    /// A whole number of this many digits, which is too large for a `Long`.
+    Decimal(u8),
     Double,
     Date,
     Timestamp,
@@ -34,16 +36,27 @@ impl Guess {
         match (&mut *self, other) {
             (_, Self::Null) | (Self::Long | Self::Double, Self::Int) => {}
             (Self::Double, Self::Long) | (Self::Timestamp, Self::Date) => {}
+            (Self::Decimal(_), Self::Int | Self::Long) | (Self::Double, Self::Decimal(_)) => {}
+            (Self::Decimal(own), Self::Decimal(other)) => *own = other.max(*own),
             (Self::List(own), Self::List(other)) => own.widen(*other),
             (Self::Record(own), Self::Record(other)) => {
                 other.into_iter().for_each(|(name, guess)| own.entry(name).or_insert(Self::Null).widen(guess));
             }
             (Self::Null, wider)
             | (Self::Int, wider @ Self::Long)
-            | (Self::Int | Self::Long, wider @ Self::Double)
+            | (Self::Int | Self::Long, wider @ Self::Decimal(_))
+            | (Self::Int | Self::Long | Self::Decimal(_), wider @ Self::Double)
             | (Self::Date, wider @ Self::Timestamp) => *self = wider,
             (own, other) if *own == other => {}
             _ => *self = Self::Text,
+        }
+    }
+
+    /// A double would round `whole`, so it is one only if no decimal holds it.
+    fn of_large(whole: i128) -> Self {
+        match whole.unsigned_abs().checked_ilog10().unwrap_or(0) + 1 {
+            digits @ ..=38 => Self::Decimal(digits as u8),
+            _ => Self::Double,
         }
     }
 
@@ -63,7 +76,7 @@ impl Guess {
                 if number.is_i64() {
                     Self::Long
                 } else {
-                    Self::Double
+                    number.as_u64().map(i128::from).map_or(Self::Double, Self::of_large)
                 }
             }
             _ => Self::Text,
@@ -85,6 +98,7 @@ impl Guess {
             Self::Boolean => DataType::Boolean,
             Self::Int => DataType::Int32,
             Self::Long => DataType::Int64,
+            Self::Decimal(digits) => DataType::Decimal128(digits, 0),
             Self::Double => DataType::Float64,
             Self::Date => DataType::Date32,
             Self::Timestamp => DataType::Timestamp(TimeUnit::Microsecond, Some(zone.into())),
@@ -120,7 +134,9 @@ impl Guesser {
             _ if text.parse::<i32>().is_ok() => Guess::Int,
             _ if text.parse::<i64>().is_ok() => Guess::Long,
             "NaN" => Guess::Double,
-            _ if text.trim().parse::<f64>().is_ok_and(f64::is_finite) => Guess::Double,
+            _ if text.trim().parse::<f64>().is_ok_and(f64::is_finite) => {
+                text.parse::<i128>().map_or(Guess::Double, Guess::of_large)
+            }
             _ if fits(&self.dates) || (starts_with_date && text.len() == 10) => Guess::Date,
             _ if fits(&self.timestamps) => Guess::Timestamp,
             _ if starts_with_date && rillway_time::parse_timestamp(text.as_bytes(), &self.zone).is_some() => {

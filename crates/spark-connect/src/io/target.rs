@@ -89,7 +89,7 @@ impl Target {
                 systems::kinesis(&mut options);
                 if is_raw {
                     let key = has(&rows, "partitionKey").then_some("partitionKey");
-                    rows = rows.sql(&format!("SELECT CAST(data AS STRING) AS data{} FROM this", listed(key)))?;
+                    rows = with_text(rows, "data", key)?;
                     options.set("format", "text");
                     key.into_iter().for_each(|key| options.set("key", key));
                 }
@@ -99,8 +99,7 @@ impl Target {
                 options.rename(&[("topicId", "topic")]);
                 if is_raw {
                     let attributes = has(&rows, "attributes").then_some("attributes");
-                    rows = rows
-                        .sql(&format!("SELECT CAST(payload AS STRING) AS payload{} FROM this", listed(attributes)))?;
+                    rows = with_text(rows, "payload", attributes)?;
                     options.set("format", "text");
                     attributes.into_iter().for_each(|column| options.set("attributes", column));
                 }
@@ -125,6 +124,14 @@ impl Target {
     }
 }
 
-fn listed(column: Option<&str>) -> String {
-    column.map(|column| format!(", {column}")).unwrap_or_default()
+/// The column `name` as text, and any `other`. Bytes that are not UTF-8 are an error, where a cast would change them.
+fn with_text(rows: DataFrame, name: &str, other: Option<&str>) -> Result<DataFrame> {
+    let schema = rows.schema();
+    let field = schema.fields().iter().find(|field| field.name().eq_ignore_ascii_case(name));
+    let text = match field.map(|field| field.data_type()) {
+        Some(arrow::datatypes::DataType::Binary) => format!("decode({name}, 'UTF-8')"),
+        _ => format!("CAST({name} AS STRING)"),
+    };
+    let other = other.map(|other| format!(", {other}")).unwrap_or_default();
+    Ok(rows.sql(&format!("SELECT {text} AS {name}{other} FROM this"))?)
 }

@@ -1,6 +1,6 @@
 //! Keeps a job from starting afresh, unnoticed, beside another job's checkpoint.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use rillway_driver::folder_name;
 use rillway_storage::Folder;
@@ -17,11 +17,12 @@ pub(crate) async fn check_owner(folder: &Folder, queries: &[Query]) -> Result<()
     let stored =
         files.iter().filter_map(|file| file.name.split_once('/').filter(|(_, rest)| rest.starts_with("writers/")));
     let stored: BTreeSet<_> = stored.map(|(query, _)| query.to_owned()).collect();
-    let ours: BTreeSet<_> = queries.iter().map(|query| folder_name(query.name())).collect();
-    match (stored.difference(&ours).next(), ours.difference(&stored).next()) {
+    let ours: BTreeMap<_, _> = queries.iter().map(|query| (folder_name(query.name()), query)).collect();
+    match (stored.iter().find(|it| !ours.contains_key(*it)), ours.keys().find(|it| !stored.contains(*it))) {
         (Some(other), Some(new)) => Err(Error::Refused(format!(
-            "the checkpoint {folder} belongs to another query: it holds `{other}`, and nothing for `{new}`. Give this \
+            "{}: the checkpoint {folder} belongs to another query: it holds `{other}`, and nothing for `{new}`. Give this \
              job a new checkpoint, or, if only its sink's name or its sources have changed, rename {} to {new}",
+            ours[new].place,
             folder.child(other)
         ))),
         (Some(other), None) => {

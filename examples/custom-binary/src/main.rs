@@ -1,0 +1,5 @@
+//! All the commands of `rillway`, with one more connector from another crate.
+
+fn main() {
+    rillway_cli::main(|connectors| connectors.with(rillway_mailbox::MailboxConnector))
+}
