@@ -11,48 +11,69 @@ import os
 import statistics
 import sys
 import tempfile
-from contextlib import ExitStack
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
 
 sys.path += [str(Path(__file__).resolve().parents[1] / folder) for folder in ("connectors", "cluster")]
 
-import bench
 from harness import Job
 from local import Cluster
 from orders import COPY, TOTALS, Orders, job_text
-from workloads import WORKLOADS
+from suite import on_rillway, seven
+from suite.measure import read_ahead
+from suite.results import Figures
 
 BY_ITEM = "SELECT item, count(*) AS n FROM orders GROUP BY item"
 NOWHERE = "connector = 'noop', output_mode = 'update'"
 
 
-def pin(cluster: Cluster) -> None:
-    """Gives each worker a core of its own, as far as there are any."""
-    cores = sorted(os.sched_getaffinity(0))
-    for number in range(cluster.size):
-        for thread in os.listdir(f"/proc/{cluster.processes[f'w{number}'].pid}/task"):
-            os.sched_setaffinity(int(thread), {cores[number % len(cores)]})
+def pin(cluster: Cluster, name: str, cores: set[int]) -> None:
+    for thread in os.listdir(f"/proc/{cluster.processes[name].pid}/task"):
+        with suppress(ProcessLookupError):
+            os.sched_setaffinity(int(thread), cores)
 
 
-def scaling(binary: Path, data: Path) -> None:
-    seconds = {}
-    for workers in (0, 1, 2):
-        with ExitStack() as stack:
-            flags, runs = [], []
-            if workers:
-                cluster = stack.enter_context(Cluster(binary, workers))
-                pin(cluster)
-                flags = ["--cluster", cluster.url]
-            for _ in range(4):
-                with tempfile.TemporaryDirectory(dir=data) as scratch:
-                    runs.append(
-                        bench.rillway(str(binary), flags)(WORKLOADS["yahoo_json"], data / "full", Path(scratch))
-                    )
-            seconds[workers] = statistics.median(run["seconds"] for run in runs[1:])
-            loads = sum(cluster.log(f"w{it}").count("from the checkpoint") for it in range(workers))
-        name = f"{workers} workers" if workers else "one process"
-        print(f"yahoo_json, {name}: {seconds[workers]:.2f} s, {runs[-1]['rows_out']} rows out, {loads} loads of state")
-    print(f"two workers are {seconds[1] / seconds[2]:.2f}x one, and {seconds[0] / seconds[2]:.0%} of one process")
+def scaling(binary: Path, data: Path, turns: int) -> None:
+    """Each worker has a core. The scheduler and the driver use the workers' cores, or else have the spare one too."""
+    case, cores = seven.CASES["yahoo_json"], sorted(os.sched_getaffinity(0))[:2]
+    free = [str(binary)]
+    with ExitStack() as stack:
+        stack.callback(os.sched_setaffinity, 0, os.sched_getaffinity(0))
+        os.sched_setaffinity(0, cores)
+        clusters = tight, helped, both = [stack.enter_context(Cluster(binary, size)) for size in (1, 1, 2)]
+        for number, core in enumerate(cores):
+            pin(both, f"w{number}", {core})
+        runs: dict[str, list[Figures]] = {}
+        for turn in range(1 + turns):
+            # Cores may differ in speed for minutes, so what runs on one takes them in turn.
+            core = cores[turn % len(cores)]
+            for cluster, name in [(tight, "w0"), (tight, "scheduler"), (helped, "w0")]:
+                pin(cluster, name, {core})
+            on_one = partial(on_rillway.timed, on_rillway.on_core(core, str(binary)), case, data)
+            on_two = partial(on_rillway.timed, free, case, data)
+            ways: dict[str, Callable[[Path], Figures]] = {
+                "one worker": partial(on_one, flags=["--cluster", tight.url]),
+                "one worker and a spare core": partial(on_two, flags=["--cluster", helped.url]),
+                "two workers": partial(on_two, flags=["--cluster", both.url]),
+                "one process": on_two,
+                "one process on one core": on_one,
+                "each of two such": partial(on_rillway.pair, str(binary), case, data),
+            }
+            read_ahead(case, data)
+            for name, way in ways.items():
+                with tempfile.TemporaryDirectory(dir=data.parent) as scratch:
+                    runs.setdefault(name, []).append(way(Path(scratch)))
+        loads = sum(it.log(f"w{n}").count("from the checkpoint") for it in clusters for n in range(it.size))
+    rows = {run["rows_out"] for own in runs.values() for run in own if "rows_out" in run}
+    assert len(rows) == 1, f"the runs wrote {rows} rows"
+    # The first turn warms the workers up.
+    seconds = {name: statistics.median(run["seconds"] for run in own[1:]) for name, own in runs.items()}
+    for name, time in seconds.items():
+        print(f"yahoo_json, {name}: {time:.2f} s. Two workers are {time / seconds['two workers']:.2f}x as fast")
+    ceiling = seconds["one process on one core"] / seconds["each of two such"]
+    print(f"the machine's ceiling is {ceiling:.2f}x, and workers loaded state {loads} times")
 
 
 def epoch_ms(job: Job, orders: Orders, epochs: int) -> float:
@@ -95,12 +116,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--binary", type=Path, required=True, help="rillway, built with the feature cluster")
     parser.add_argument("--data", type=Path, help="scaling: its data. Without it that part is left out")
+    parser.add_argument("--input", default="full", help="scaling: the folder of DATA to read (%(default)s)")
+    parser.add_argument("--turns", type=int, default=10, help="scaling: how many runs a median is of (%(default)s)")
     parser.add_argument("--part", choices=["scaling", "costs", "straggler"], help="run only this part")
     parser.add_argument("--rows", type=int, default=50_000, help="straggler: the rows of a file (%(default)s)")
     options = parser.parse_args()
     binary = options.binary.resolve()
     if options.part in (None, "scaling") and options.data:
-        scaling(binary, options.data.resolve())
+        scaling(binary, options.data.resolve() / options.input, options.turns)
     if options.part in (None, "costs"):
         costs(binary)
     if options.part in (None, "straggler"):

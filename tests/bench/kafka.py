@@ -4,9 +4,10 @@
 throughput  A windowed count over a preloaded topic of JSON. Each engine's answer is checked against the known one.
             rillway is timed as a whole process. Spark is timed on its second pass, so neither its start-up nor its
             compiler counts. rillway writes exactly once, and Spark at least once.
-latency     A stateless query at a fixed rate, from when each record was due to be sent to when a consumer has its
-            row: rillway's continuous executor beside Spark's real-time mode, both at least once. The last row is
-            the floor: the consumer reads the input itself, which takes one trip through the broker and not two.
+latency     A stateless query at fixed rates, from when each record was due to be sent to when a consumer has its
+            row: rillway's continuous executor beside Spark's real-time mode, both at least once. Records fall due
+            each millisecond. The engines stay up and take turns, and all of an engine's turns at a rate count.
+            "no engine" is the floor: one thread that passes the bytes on, unread and unacknowledged.
 
 `cargo xtask kafka-bench` builds our side, installs Spark and runs this.
 """
@@ -20,9 +21,11 @@ import subprocess
 import sys
 import tempfile
 import time
+from array import array
 from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -49,7 +52,10 @@ FROM s GROUP BY window(ts, '{WINDOW_SECONDS} seconds'), country"""
 TICK_COLUMNS = "id BIGINT, due BIGINT, country STRING"
 RELAY = "SELECT id, due, upper(country) AS country FROM s WHERE id % 10 <> 0"
 PATIENCE = 300
-FLOOR = "none"
+FLOOR = "no engine"
+PROBE = Path(__file__).resolve().parents[1] / "latency/src/kafka_probe/main.rs"
+# The start of each turn, which does not count: it lets an engine that has been idle get into its stride.
+LEAD_IN = 0.5
 # Clients must not be copies of a process that has librdkafka's threads.
 SPAWN = multiprocessing.get_context("spawn")
 
@@ -71,24 +77,6 @@ def load_events(servers: str, rows: int) -> None:
     producer.flush()
 
 
-def send_ticks(servers: str, topic: str, rate: int, is_idempotent: bool = False) -> None:
-    """Sends record i when it is due, however late the earlier ones were, until it is killed."""
-    # With no bound on requests in flight, each record gets its own, and they queue up before a busy broker.
-    quick: dict[str, Any] = {"linger.ms": 0, "acks": 1, "socket.nagle.disable": True, "max.in.flight": 1}
-    if is_idempotent:
-        quick |= {"acks": "all", "enable.idempotence": True}
-    producer = Producer({"bootstrap.servers": servers, **quick})
-    producer.list_topics(topic)
-    start, record = time.monotonic_ns(), 0
-    while True:
-        due = start + record * 10**9 // rate
-        if (early := due - time.monotonic_ns()) > 0:
-            time.sleep(early / 1e9)
-        producer.produce(topic, b'{"id":%d,"due":%d,"country":"c%d"}' % (record, due, record % COUNTRIES))
-        producer.poll(0)
-        record += 1
-
-
 @contextmanager
 def started(command: list[str], folder: Path) -> Iterator[subprocess.Popen[bytes]]:
     with (folder / "stdout").open("wb") as stdout, (folder / "stderr").open("wb") as stderr:
@@ -100,6 +88,17 @@ def started(command: list[str], folder: Path) -> Iterator[subprocess.Popen[bytes
     finally:
         process.kill()
         process.wait()
+
+
+@dataclass
+class Relay:
+    """A running engine, its topics, and how many rows it has written."""
+
+    input: str
+    output: str
+    folder: Path
+    is_copy: bool
+    rows: int = 0
 
 
 class Bench:
@@ -189,73 +188,62 @@ class Bench:
                     counts[row["start"], row["country"]] = max(counts[row["start"], row["country"]], row["n"])
         return counts
 
-    def warm_broker(self) -> None:
-        """Lets the broker compile its paths for small requests, or the engine that runs first would pay for that."""
-        self.create(1, "warm-up")
-        # The benchmark's sender is not idempotent, and both engines' producers are.
-        kinds = [(self.servers, "warm-up", 5000, is_idempotent) for is_idempotent in (False, True)]
-        senders = [SPAWN.Process(target=send_ticks, args=kind, daemon=True) for kind in kinds]
-        for sender in senders:
-            sender.start()
-        with closing(self.consumer("warm-up", 1)) as consumer:
-            deadline = time.monotonic() + 2 * self.options.warmup
-            while time.monotonic() < deadline:
-                consumer.poll(1)
-        for sender in senders:
-            sender.kill()
-
     def latency(self) -> None:
-        self.warm_broker()
-        for rate in self.options.rate:
-            results = {engine: self.relay(engine, rate) for engine in [*self.engines, FLOOR]}
-            columns = {"p50": "p50, ms", "p99": "p99, ms", "p999": "p99.9, ms"}
-            report(f"A stateless query at {rate:,} rows a second, with no row lost", columns, results)
+        subprocess.run(["rustc", "--edition=2024", "-O", "-o", self.work / "probe", PROBE], check=True)
+        rates, engines = self.options.rate, [*self.engines, FLOOR]
+        with ExitStack() as stack:
+            relays = {engine: self.relay(engine, stack) for engine in engines}
+            for relay in relays.values():
+                # One row shows that the engine has started.
+                self.turn(relay, 1000, 0.002)
+            # The broker compiles its own code for each kind of client, so the floor is warmed up too.
+            for rate in sorted(rates, reverse=True):
+                for relay in relays.values():
+                    self.turn(relay, rate, self.options.warmup / len(rates))
+            for rate in rates:
+                delays: dict[str, list[int]] = {engine: [] for engine in relays}
+                for _ in range(self.options.turns):
+                    for engine, relay in relays.items():
+                        found = self.turn(relay, rate, LEAD_IN + self.options.seconds)
+                        delays[engine] += found[math.ceil(len(found) * LEAD_IN / (LEAD_IN + self.options.seconds)) :]
+                columns = {"p50": "p50, ms", "p90": "p90, ms", "p99": "p99, ms", "p999": "p99.9, ms"}
+                results = {engine: percentiles(found) for engine, found in delays.items()}
+                report(f"A stateless query at {rate:,} rows a second, with no row lost", columns, results)
 
-    def relay(self, engine: str, rate: int) -> Figures:
-        ticks, topic = f"ticks-{engine}-{rate}", f"relayed-{engine}-{rate}"
+    def relay(self, engine: str, stack: ExitStack) -> Relay:
+        name = engine.replace(" ", "-")
+        ticks, topic = f"ticks-{name}", f"relayed-{name}"
         self.create(1, ticks, topic)
+        # The probe does not retry, and a topic is listed before its partition is served.
+        for each in (ticks, topic):
+            with closing(self.consumer(each, 1, **{"enable.partition.eof": True})) as consumer:
+                consumer.poll(PATIENCE)
         folder = self.folder(topic)
         if engine == FLOOR:
-            command, topic = [sys.executable, "-c", "import signal; signal.pause()"], ticks
+            command = [str(self.work / "probe"), "copy", self.servers, ticks, topic]
         elif engine == "spark":
             command = self.spark.command("relay", self.servers, TICK_COLUMNS, RELAY, ticks, topic)
         else:
             sink = f"topic = '{topic}', delivery = 'at_once'"
             command = self.ours(folder, TICK_COLUMNS, f"topic = '{ticks}'", sink, RELAY, "continuous")
-        sender = SPAWN.Process(target=send_ticks, args=(self.servers, ticks, rate), daemon=True)
-        quick = {"socket.nagle.disable": True, "fetch.queue.backoff.ms": 1}
-        with started(command, folder) as process, closing(self.consumer(topic, 1, **quick)) as consumer:
-            sender.start()
-            try:
-                delays = self.delays(consumer, engine, rate, lambda: process.poll() is None and sender.is_alive())
-            finally:
-                sender.kill()
-        ranks = {"p50": 0.5, "p99": 0.99, "p999": 0.999}
-        return {name: delays[math.ceil(rank * len(delays)) - 1] / 1e6 for name, rank in ranks.items()}
+        stack.enter_context(started(command, folder))
+        return Relay(ticks, topic, folder, engine == FLOOR)
 
-    def delays(self, consumer: Consumer, engine: str, rate: int, is_running: Callable[[], bool]) -> list[int]:
-        """The sorted nanoseconds of each measured record. The warm-up starts with the first row that arrives."""
-        seconds, warmup = self.options.seconds, 1 if engine == FLOOR else self.options.warmup
-        deadline = time.monotonic_ns() + (warmup + seconds + PATIENCE) * 10**9
-        measured, expected = range(0), -1
-        delays: dict[int, int] = {}
-        while len(delays) != expected:
-            message, now = consumer.poll(1), time.monotonic_ns()
-            assert now < deadline, f"only {len(delays)} of the measured rows arrived"
-            if message is None:
-                assert is_running(), "it ended early"
-                continue
-            assert not message.error(), message.error()
-            row = json.loads(message.value() or b"")
-            if not measured:
-                first = row["id"] + (now - row["due"]) * rate // 10**9 + warmup * rate
-                measured = range(first, first + seconds * rate)
-                expected = sum(record % 10 != 0 for record in measured)
-            is_kept = row["id"] % 10 != 0
-            assert engine == FLOOR or (is_kept and row["country"] == f"C{row['id'] % COUNTRIES}"), f"a wrong row: {row}"
-            if is_kept and row["id"] in measured:
-                delays.setdefault(row["id"], now - row["due"])
-        return sorted(delays.values())
+    def turn(self, relay: Relay, rate: int, seconds: float) -> list[int]:
+        """Sends records for a while, and gives each row's delay in microseconds, in their order."""
+        load = [relay.rows, rate, round(rate * seconds), "copy" if relay.is_copy else "query"]
+        command = [self.work / "probe", "time", self.servers, relay.input, relay.output, *load]
+        probe = subprocess.run(list(map(str, command)), capture_output=True, check=False)
+        if probe.returncode:
+            sys.exit(f"{relay.output}: {probe.stderr.decode()}{(relay.folder / 'stderr').read_text()[-3000:]}")
+        delays = array("I", probe.stdout).tolist()
+        relay.rows += len(delays)
+        return delays
+
+
+def percentiles(micros: list[int]) -> Figures:
+    ranks, ordered = {"p50": 0.5, "p90": 0.9, "p99": 0.99, "p999": 0.999}, sorted(micros)
+    return {name: ordered[math.ceil(rank * len(ordered)) - 1] / 1e3 for name, rank in ranks.items()}
 
 
 def report(title: str, columns: dict[str, str], results: dict[str, Figures]) -> None:
@@ -275,15 +263,17 @@ def main() -> None:
     parser.add_argument("--rows", type=int, default=4_000_000, help="throughput: the topic's rows (%(default)s)")
     parser.add_argument("--epoch-rows", type=int, default=1_000_000, help="throughput: an epoch's rows (%(default)s)")
     parser.add_argument(
-        "--rate", type=int, nargs="+", default=[2000, 20000], help="latency: records a second (%(default)s)"
+        "--rate", type=int, nargs="+", default=[2000, 20000, 100000], help="latency: records a second (%(default)s)"
     )
-    parser.add_argument("--seconds", type=int, default=20, help="latency: how long it is measured (%(default)s)")
-    parser.add_argument("--warmup", type=int, default=30, help="latency: seconds before that (%(default)s)")
+    parser.add_argument("--turns", type=int, default=5, help="latency: each engine's turns at a rate (%(default)s)")
+    parser.add_argument("--seconds", type=int, default=3, help="latency: the length of a turn (%(default)s)")
+    parser.add_argument("--warmup", type=int, default=30, help="latency: each engine's seconds of it (%(default)s)")
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="a setting of rillway")
     parser.add_argument("--spark-set", action="append", default=[], metavar="KEY=VALUE", help="a setting of Spark")
     options = parser.parse_args()
-    if min(options.rows, options.epoch_rows, options.seconds, min(options.rate) // 10, options.warmup + 1) < 1:
-        parser.error("--rows, --epoch-rows and --seconds must be at least 1, --rate 10, and --warmup 0")
+    counts = [options.rows, options.epoch_rows, options.turns, options.seconds]
+    if min(*counts, min(options.rate) // 10, options.warmup + 1) < 1:
+        parser.error("--rows, --epoch-rows, --turns and --seconds must be at least 1, --rate 10, and --warmup 0")
     if options.engine != "spark" and not (options.binary and options.binary.is_file()):
         parser.error("--binary must name the rillway binary")
     with tempfile.TemporaryDirectory() as work:

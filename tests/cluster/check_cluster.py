@@ -10,7 +10,7 @@ import subprocess
 import sys
 import time
 import urllib.request
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 sys.path.append(str(Path(__file__).resolve().parents[1] / "connectors"))
@@ -20,31 +20,11 @@ from confluent_kafka.admin import AdminClient
 from confluent_kafka.cimpl import NewTopic
 from harness import Job, Json, main, wait_until
 from local import Cluster
-from orders import COPY, TOTALS, Orders, job_text
+from orders import COPY, FILES, TOTALS, Orders, job_text
 from services import free_port, kafka, moto, postgres, running
+from steps import feed, finish, holder, on, roll_back, workers_of
 
 LOADS = "from the checkpoint"
-
-
-def on(cluster: Cluster, *flags: str) -> list[str]:
-    return ["--cluster", cluster.url, *flags]
-
-
-def feed(job: Job, orders: Orders, files: int = 4) -> Json:
-    """Adds files, waits until they are published, and gives the last epoch's report."""
-    orders.add(files)
-    job.wait_until(lambda: job.input_rows(all_runs=True) >= orders.sent, "the new rows", every=0.02)
-    return job.progress()[-1]
-
-
-def workers_of(epoch: Json) -> set[str]:
-    return {task["worker"] for task in epoch["tasks"]}
-
-
-def finish(job: Job, *flags: str) -> None:
-    if job.is_running():
-        job.stop()
-    job.run("--drain", *flags)
 
 
 def one_checkpoint_moves_between_a_process_and_a_cluster(binary: Path) -> None:
@@ -58,12 +38,6 @@ def one_checkpoint_moves_between_a_process_and_a_cluster(binary: Path) -> None:
             assert workers == ({"w0", "w1"} if "--cluster" in flags else {"local"}) or "is slow" in job.stderr()
         finish(job, *on(cluster))
         orders.assert_totals()
-
-
-def roll_back(job: Job, epoch: int) -> None:
-    command = [str(job.binary), "rollback", "checkpoint", "--to", str(epoch)]
-    done = subprocess.run(command, cwd=job.folder, env=job.env, capture_output=True, text=True, check=False)
-    assert done.returncode == 0, done.stderr
 
 
 def what_workers_wrote_is_rolled_back_and_queried(binary: Path) -> None:
@@ -95,6 +69,7 @@ def state_stays_warm_and_follows_workers_as_they_come_and_go(binary: Path) -> No
         # On a loaded machine a backup may move a partition, and says so.
         logs = [cluster.log(name) for name in ("w0", "w1")]
         assert not any(LOADS in log for log in logs) or any("a backup" in log for log in [job.stderr(), *logs]), logs
+        job.wait_until(lambda: any("merging files" in cluster.log(name) for name in ("w0", "w1")), "a merge")
         assert [log.count("reading the static table") for log in logs] == [1, 1]
 
         cluster.start_worker("w2")
@@ -184,6 +159,44 @@ def a_backup_takes_over_from_a_slow_worker(binary: Path) -> None:
             assert "w1" not in workers_of(feed(job, orders))
         finish(job)
         orders.assert_totals()
+
+
+def a_lone_task_has_a_backup_and_the_losers_files_go(binary: Path) -> None:
+    with Cluster(binary, timeout=600) as cluster, Job(binary, job_text(COPY), on(cluster)) as job:
+        orders = Orders(job, repeats=False)
+        job.start("--log-level=info")
+        # A worker that wakes may hear that its task is cancelled before it starts on it.
+        while "an attempt wrote that lost" not in job.stderr():
+            (task,) = feed(job, orders, 1)["tasks"]
+            cluster.signal(task["worker"], signal.SIGSTOP)
+            assert task["worker"] not in workers_of(feed(job, orders, 1))
+            cluster.signal(task["worker"], signal.SIGCONT)
+            assert f"the worker {task['worker']} is slow" in job.stderr() and orders.files < 40
+            with suppress(AssertionError):
+                wait_until(lambda: "an attempt wrote that lost" in job.stderr(), "a deletion", timeout=25)
+        job.wait_until(lambda: not list(job.folder.glob("out/.staging/*/*")), "an empty staging folder")
+        job.stop()
+        orders.assert_copy()
+
+
+def workers_roll_files_while_they_die_and_wake(binary: Path) -> None:
+    sql = job_text(COPY, f"{FILES}, roll_interval = '2 seconds'")
+    with Cluster(binary, timeout=3) as cluster, Job(binary, sql, on(cluster)) as job:
+        orders = Orders(job, repeats=False)
+        job.start()
+        feed(job, orders)
+        # It has rows that wait, and is sent the next commit or the call to close their file.
+        first = holder(cluster, "publishes")
+        cluster.signal(first, signal.SIGSTOP)
+        feed(job, orders)
+        cluster.signal(first, signal.SIGCONT)
+        feed(job, orders)
+        feed(job, orders)
+        cluster.kill("w1" if first == "w0" else "w0")
+        job.wait_until(lambda: len(orders.output()) >= orders.sent, "the file's interval")
+        feed(job, orders)
+        job.stop()
+        orders.assert_copy()
 
 
 def continuous_tasks_are_launched_again_and_lose_no_row(binary: Path) -> None:
@@ -324,6 +337,8 @@ if __name__ == "__main__":
             random_faults_with_the_checkpoint_on_s3_change_no_row,
             tasks_that_run_twice_with_random_keys_lose_no_row,
             a_backup_takes_over_from_a_slow_worker,
+            a_lone_task_has_a_backup_and_the_losers_files_go,
+            workers_roll_files_while_they_die_and_wake,
             continuous_tasks_are_launched_again_and_lose_no_row,
             rows_for_the_console_and_from_a_socket_pass_through_the_driver,
             workers_write_postgres_with_their_own_password,

@@ -168,9 +168,9 @@ def an_hourly_file_outlives_the_log_and_a_kill(binary: Path, _: moto.Service) ->
         (job.folder / "in").mkdir()
         (job.folder / "in/a.avro").write_bytes(avro(EVENT, events(range(200))))
         job.start("--set", "checkpoint.background=false", executor="microbatch")
-        job.wait_until(lambda: list(job.folder.glob("checkpoint/result/sources/*/removed.json")), "the removal")
+        job.wait_until(lambda: not list(job.folder.glob("in/*")), "the removal")
         job.kill()
-        assert not list(job.folder.glob("in/*")) and not list(job.folder.glob("out/*.parquet"))
+        assert not list(job.folder.glob("out/*.parquet"))
         assert min(int(entry.stem) for entry in job.folder.glob("checkpoint/result/log/[0-9]*.json")) > 0
 
         # A name that comes again is a new file.
@@ -237,25 +237,35 @@ def fastavro_agrees_on_every_type_and_codec(binary: Path, _: moto.Service) -> No
             assert (reader.codec, list(reader)) == (codec, records), codec
 
 
-def check_cloud(binary: Path, root: str, credentials: dict[str, str]) -> None:
-    """Rows go up, from one folder to another with the checkpoint beside them and through kills, and down again."""
-    count = 3000
-    with Job(binary, "", env=credentials) as job:
-        (job.folder / "a.avro").write_bytes(avro(EVENT, events(range(count))))
+def check_cloud(binary: Path, root: str, server: azure.Service | gcs.Service) -> None:
+    """Rows go up, from one folder to another through kills and outages with the checkpoint beside them, and down again."""
+    with Proxy(server.port) as proxy, Job(binary, "", env=server.credentials(proxy.address)) as job:
+        (job.folder / "a.avro").write_bytes(avro(EVENT, events(range(ROWS))))
         job.write(copying("path = 'a.avro'", f"path = '{root}/in', format = 'json', partition_by = 'tag'"))
         job.run(command="batch")
 
-        source = f"path = '{root}/in', format = 'json', max_rows_per_epoch = 100, after_read = 'delete'"
-        job.write(copying(source, f"path = '{root}/out', format = 'parquet', roll_size = '8 KB'"))
+        source = f"path = '{root}/in', format = 'json', max_rows_per_epoch = 400, after_read = 'delete'"
+        sink = f"path = '{root}/out', format = 'parquet', roll_size = '40 KB'"
+        job.write(copying(source, sink))
         job.flags = ["--checkpoint", f"{root}/checkpoint"]
         in_line = ["--set", "checkpoint.background=false"]
-        kill_repeatedly(job, lambda: job.input_rows(all_runs=True) < count, kills=4, flags=in_line)
+        kill_repeatedly(job, lambda: job.input_rows(all_runs=True) < ROWS, flags=in_line)
+        for executor in executors():
+            job.start(*in_line, executor=executor)
+            job.wait_until(job.input_rows, "an epoch", every=0.005)
+            proxy.down()
+            job.wait_until(lambda: "will try again" in job.stderr(), "a warning of the outage")
+            before = job.input_rows()
+            proxy.up()
+            job.wait_until(lambda: job.input_rows() > before, "an epoch after the outage", every=0.005)  # noqa: B023
+            job.stop()
+        job.write(copying(source.replace("= 400", "= 10000"), sink))
         job.run()
 
         # Complete mode renames onto a file that exists.
         job.write(f"""
             CREATE SOURCE events WITH (connector = 'file', path = '{root}/out', format = 'parquet',
-                max_rows_per_epoch = 2000);
+                max_rows_per_epoch = 60000);
             CREATE SINK whole WITH (connector = 'file', path = '{root}/whole', format = 'csv', output_mode = 'complete');
             INSERT INTO whole SELECT id, tag, count(*) AS times FROM events GROUP BY id, tag;""")
         job.flags = ["--checkpoint", f"{root}/second"]
@@ -266,17 +276,17 @@ def check_cloud(binary: Path, root: str, credentials: dict[str, str]) -> None:
         job.run(command="batch")
         records = [record for file in job.folder.glob("back/*.avro") for record in records_of(file.read_bytes())]
         assert {record.pop("times") for record in records} == {1}
-        assert_each_once(records, count)
+        assert_each_once(records, ROWS)
 
 
-def rows_survive_kills_on_azure(binary: Path, _: moto.Service) -> None:
+def rows_survive_kills_and_outages_on_azure(binary: Path, _: moto.Service) -> None:
     with running(azure.Service) as server:
-        check_cloud(binary, f"az://{azure.CONTAINER}", server.credentials())
+        check_cloud(binary, f"az://{azure.CONTAINER}", server)
 
 
-def rows_survive_kills_on_google(binary: Path, _: moto.Service) -> None:
+def rows_survive_kills_and_outages_on_google(binary: Path, _: moto.Service) -> None:
     with running(gcs.Service) as server:
-        check_cloud(binary, f"gs://{gcs.BUCKET}", server.credentials())
+        check_cloud(binary, f"gs://{gcs.BUCKET}", server)
         assert not [name for name in server.bucket.blobs if re.match(r"in/tag|out/\.staging", name)]
 
 
@@ -285,14 +295,15 @@ def mistakes_fail_with_the_cause_and_no_secret(binary: Path, server: moto.Servic
     for endpoint, source, sink, cause in [
         (nowhere, f"{bucket}/in", "out", "AWS_* variables"),
         (server.endpoint, "s3://no-such-bucket/in", "out", "NoSuchBucket"),
-        (server.endpoint, ".", "s3://no-such-bucket/out", "NoSuchBucket"),
+        (server.endpoint, "in", "s3://no-such-bucket/out", "NoSuchBucket"),
         (server.endpoint, "s3://key:${SECRET}@rillway/in", "out", "credentials"),
         (server.endpoint, f"{bucket}/in?X-Amz-Signature=${{SECRET}}", "out", "credentials"),
-        (server.endpoint, ".", f"{bucket}/out?X-Amz-Signature=${{SECRET}}", "credentials"),
+        (server.endpoint, "in", f"{bucket}/out?X-Amz-Signature=${{SECRET}}", "credentials"),
     ]:
         sql = copying(f"path = '{source}', format = 'avro'", f"path = '{sink}', format = 'avro'")
         env = {"AWS_ENDPOINT": endpoint, "AWS_SECRET_ACCESS_KEY": "hush", "SECRET": "hush"}
         with Job(binary, sql, env=env) as job:
+            (job.folder / "in").mkdir()
             said = job.run_failing()
             logged = "".join(file.read_text() for file in job.folder.glob("checkpoint/**/*.json"))
             assert cause in said and "hush" not in said + logged, said
@@ -318,8 +329,8 @@ if __name__ == "__main__":
             an_hourly_file_outlives_the_log_and_a_kill,
             a_file_closes_on_time_without_more_input,
             fastavro_agrees_on_every_type_and_codec,
-            rows_survive_kills_on_azure,
-            rows_survive_kills_on_google,
+            rows_survive_kills_and_outages_on_azure,
+            rows_survive_kills_and_outages_on_google,
             mistakes_fail_with_the_cause_and_no_secret,
             two_queries_may_not_share_files_that_are_deleted,
         ],

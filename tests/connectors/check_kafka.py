@@ -303,6 +303,24 @@ def a_repair_moves_past_lost_offsets_and_a_recreated_topic_and_keeps_the_state(b
         assert command(job, "log", "checkpoint").count("moved the source `input`") == 6
 
 
+def no_row_of_a_topic_that_is_created_anew_under_a_job_is_committed(binary: Path, broker: Broker) -> None:
+    topic, admin = broker.topic(), AdminClient(broker.config())
+    unaware = "discovery_interval = '1 hour', kafka.topic.metadata.propagation.max.ms = '3600000'"
+    broker.fill(topic, range(3))
+    with Job(binary, printing(options(broker.address, topic, f"format = 'json', {unaware}"))) as job:
+        job.start(executor="continuous")
+        job.wait_until(lambda: job.input_rows() == 3, "the first rows")
+        assert job.process
+        # While the job is paused, librdkafka cannot find the new topic too short for its offset.
+        job.process.send_signal(signal.SIGSTOP)
+        admin.delete_topics([topic])[topic].result()
+        wait_until(lambda: admin.create_topics([NewTopic(topic, 1)])[topic].exception() is None, "the topic anew")
+        broker.fill(topic, range(10, 20))
+        job.process.send_signal(signal.SIGCONT)
+        assert job.wait() == 1 and "was created anew" in job.stderr(), job.stderr()
+        assert job.stdout() == '{"id":0}\n{"id":1}\n{"id":2}\n', job.stdout()
+
+
 def a_changelog_keeps_a_topic_as_its_table(binary: Path, broker: Broker) -> None:
     visits, names, sink = broker.topic(), broker.topic(), broker.topic()
     broker.send(names, [(None, b"1,one"), (None, b"2,two")])
@@ -421,7 +439,8 @@ def a_wrong_job_fails_soon_with_the_cause_and_no_secret(binary: Path, broker: Br
             job.start()
         for job, (_, cause) in zip(jobs, cases, strict=True):
             assert job.wait(max(deadline - time.monotonic(), 0)) in (1, 2), job.stderr()
-            assert cause in job.stderr().splitlines()[-1] and "s3cret" not in job.stderr(), job.stderr()
+            errors = [line for line in job.stderr().splitlines() if line.startswith("error: ")]
+            assert cause in errors[-1] and "s3cret" not in job.stderr(), job.stderr()
 
 
 if __name__ == "__main__":
@@ -430,6 +449,7 @@ if __name__ == "__main__":
         [
             a_bounded_read_ends_at_a_marker_and_tells_its_group,
             a_repair_moves_past_lost_offsets_and_a_recreated_topic_and_keeps_the_state,
+            no_row_of_a_topic_that_is_created_anew_under_a_job_is_committed,
             a_changelog_keeps_a_topic_as_its_table,
             confluents_avro_serializers_agree_both_ways,
             tls_sasl_and_iam_sign_in,

@@ -91,6 +91,15 @@ def csv_columns_are_inferred(spark: SparkSession, work: Path) -> None:
     expect(spark.read.csv(str(work / "b.csv")).select("_c1"), ("big",), ("9999999999",))
 
 
+def whole_numbers_past_a_long_are_inferred_exactly(spark: SparkSession, work: Path) -> None:
+    large = 2**64 - 1
+    (work / "a.csv").write_text(f"1\n{large}\n2\n")
+    (work / "a.json").write_text(f'{{"n": 1}}\n{{"n": {large}}}\n{{"n": 2}}\n')
+    for frame in (spark.read.csv(str(work / "a.csv"), inferSchema=True), spark.read.json(str(work / "a.json"))):
+        assert frame.dtypes[0][1] == "decimal(20,0)", frame.dtypes
+        expect(frame, (Decimal(1),), (Decimal(large),), (Decimal(2),))
+
+
 def a_bad_record_fails_or_is_dropped_or_kept(spark: SparkSession, work: Path) -> None:
     (work / "a.json").write_text('{"n": 1, "at": 1706702400}\nnot json\n{"n": 2, "at": "2024-01-31T12:00:00Z"}\n')
     reader = spark.read.schema("n INT, at TIMESTAMP")
@@ -196,6 +205,7 @@ if __name__ == "__main__":
             long_plans_run,
             json_columns_are_inferred,
             csv_columns_are_inferred,
+            whole_numbers_past_a_long_are_inferred_exactly,
             a_bad_record_fails_or_is_dropped_or_kept,
             each_format_reads_what_it_wrote,
             save_modes_and_partitions,

@@ -77,6 +77,8 @@ def kinesis_and_dynamodb_take_their_usual_options(binary: Path) -> None:
         stream = {"streamName": "s", "endpointUrl": server.endpoint}
         table = {"tableName": "users", "endpointUrl": server.endpoint}
         spark.sql("SELECT 'ann' AS partitionKey, 'hello' AS data").write.format("kinesis").options(**stream).save()
+        packed = spark.sql("SELECT 'ann' AS partitionKey, X'1F8B' AS data").write.format("kinesis").options(**stream)
+        assert "not UTF-8" in refusal(Exception, packed.save)
         spark.sql("SELECT 'ann' AS id, 30 AS age").write.format("dynamodb").options(**table).mode("append").save()
         records = spark.readStream.format("kinesis").options(**stream, initialPosition="earliest").load()
         users = spark.read.format("dynamodb").schema("id STRING, age INT").options(**table).load()

@@ -2,14 +2,20 @@
 
 mod benchmarks;
 mod cluster;
+mod fuzz;
+mod layers;
 mod libraries;
 mod new_connector;
+mod outside;
 mod page;
 mod python;
+mod release;
 mod rust_tests;
 mod scripts;
+mod semver;
 mod suites;
 mod summary;
+mod twin;
 mod wheel;
 mod workspace;
 
@@ -24,11 +30,17 @@ use workspace::Workspace;
 const USAGE: &str = "usage: cargo xtask COMMAND
 
   test [SUITE...]       run the checks: all, or those whose names start with a SUITE
+  bench [FLAG...]       measure throughput beside Spark, Flink and DuckDB
   latency [FLAG...]     measure latency beside Spark
   kafka-bench [FLAG...] measure Kafka to Kafka beside Spark
   cluster [FLAG...]     start a scheduler and workers on this machine
+  fuzz [TARGET] [SECONDS]
+                        fuzz one parser, or each in turn, for 60 seconds by default
   wheel [FLAG...]       build the Python wheel with maturin
-  new-connector NAME    start a connector in connectors/NAME";
+  new-connector NAME    start a connector in connectors/NAME
+  fixtures [NAME...]    write the stored checkpoints of tests/stored anew: all, or those whose names hold a NAME
+  release --against COMMIT [--binary PATH] [STEP...]
+                        check a release and build its archive: semver, packages, examples, archive, install";
 
 fn main() -> ExitCode {
     let arguments = Vec::from_iter(std::env::args().skip(1));
@@ -36,11 +48,15 @@ fn main() -> ExitCode {
     let workspace = Workspace::find();
     let result = match arguments[..] {
         ["test", ref wanted @ ..] => return test(&workspace, wanted),
+        ["bench", ref flags @ ..] => benchmarks::throughput(&workspace, flags),
         ["latency", ref flags @ ..] => benchmarks::latency(&workspace, flags),
         ["kafka-bench", ref flags @ ..] => benchmarks::kafka(&workspace, flags),
         ["cluster", ref flags @ ..] => cluster::start(&workspace, flags),
+        ["fuzz", ref arguments @ ..] => fuzz::run_all(&workspace, arguments),
         ["wheel", ref flags @ ..] => wheel::build(&workspace, flags),
         ["new-connector", name] => new_connector::start(&workspace, name),
+        ["fixtures", ref names @ ..] => scripts::write_fixtures(&workspace, names),
+        ["release", ref rest @ ..] => return release::release(&workspace, rest).unwrap_or_else(|| usage(&workspace)),
         _ => return usage(&workspace),
     };
     result.map_or_else(

@@ -1,9 +1,10 @@
 //! Starts a connector as a copy of the example under another name.
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use crate::summary::Problem;
+use crate::twin::Twin;
 use crate::workspace::{Workspace, cannot, output, run};
 
 const EXAMPLE: &str = "examples/connector";
@@ -63,45 +64,15 @@ fn rename(text: &str, name: &str) -> String {
 }
 
 /// Makes a connector and runs its tests, which include the kit.
-///
-/// That happens in a twin of the workspace made of links, so the checkout stays as it is. Cargo knows a workspace's
-/// crates by their relative paths, so in the same target directory it builds only the new one.
 pub(crate) fn check(workspace: &Workspace) -> Result<(), Problem> {
     const NAME: &str = "brand_new";
-    let twin = workspace.scratch("new-connector");
-    if twin.exists() {
-        fs::remove_dir_all(&twin).map_err(cannot("remove", &twin))?;
-    }
-    fs::create_dir_all(twin.join("connectors")).map_err(cannot("make", &twin))?;
-    for path in entries(&workspace.root).chain(entries(&workspace.root.join("connectors"))) {
-        let copy = twin.join(path.strip_prefix(&workspace.root).expect("it was found there"));
-        if path.is_file() {
-            fs::copy(&path, &copy).map_err(cannot("write", &copy))?;
-        } else if !copy.exists() && !twin.starts_with(&path) {
-            link(&path, &copy)?;
-        }
-    }
+    let twin = Twin::new(workspace, "new-connector")?;
     for refused in ["", "Upper", "9lives", "a__b", "../outside", "file", "driver"] {
-        if create(workspace, &twin, refused).is_ok() {
+        if create(workspace, &twin.root, refused).is_ok() {
             return Err(Problem::Failed(format!("the name {refused:?} was not refused")));
         }
     }
-    create(workspace, &twin, NAME)?;
-    let mut cargo = workspace.compile_all("test", &format!("--test {NAME} --target-dir"))?;
-    run(cargo.arg(twin.parent().expect("it is in the target directory")).current_dir(&twin))?;
-    fs::remove_dir_all(&twin).map_err(cannot("remove", &twin))
-}
-
-fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
-    folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()).filter(|path| !path.ends_with(".git"))
-}
-
-#[cfg(unix)]
-fn link(original: &Path, link: &Path) -> Result<(), Problem> {
-    std::os::unix::fs::symlink(original, link).map_err(cannot("make", link))
-}
-
-#[cfg(not(unix))]
-fn link(_original: &Path, _link: &Path) -> Result<(), Problem> {
-    Err(Problem::Unavailable("it needs symbolic links".to_owned()))
+    create(workspace, &twin.root, NAME)?;
+    run(&mut twin.compile_all("test", &format!("--test {NAME}"))?)?;
+    twin.remove()
 }

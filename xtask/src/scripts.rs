@@ -7,7 +7,7 @@ use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use crate::summary::{Problem, Summary};
-use crate::workspace::{Workspace, cannot, line};
+use crate::workspace::{Workspace, cannot, line, run};
 
 /// The exit status of a script that could not set up what it needs.
 pub(crate) const UNAVAILABLE: i32 = 77;
@@ -30,12 +30,16 @@ impl Script {
         }
         let path = "tests/flights/check.py".into();
         scripts.push(Self { name: "flights".to_owned(), path, flags: Vec::new(), feature: String::new() });
+        let path = "tests/bench/check_nexmark.py".into();
+        scripts.push(Self { name: "nexmark".to_owned(), path, flags: Vec::new(), feature: String::new() });
         for (subject, check) in [("conformance", "tests/conformance/run.py"), ("flights", "tests/flights/check.py")] {
             let (name, path) = (format!("cluster-{subject}"), "tests/cluster/local.py".into());
             scripts.push(Self { name, path, flags: vec!["--check", check], feature: String::new() });
         }
         let path = "tests/cluster/check_cluster.py".into();
         scripts.push(Self { name: "cluster-faults".to_owned(), path, flags: Vec::new(), feature: "kafka".to_owned() });
+        let (name, path) = ("cluster-systems".to_owned(), "tests/cluster/check_systems.py".into());
+        scripts.push(Self { name, path, flags: Vec::new(), feature: "rocksdb".to_owned() });
         for path in workspace.files(Path::new("tests/connectors"), "py") {
             if let Some(subject) = path.file_stem().and_then(|stem| stem.to_str()?.strip_prefix("check_")) {
                 let feature = subject.split('_').next().unwrap_or_default().to_owned();
@@ -58,6 +62,10 @@ impl Script {
                 scripts.push(Self { name: format!("pyspark-{subject}"), path, flags: Vec::new(), feature });
             }
         }
+        for (name, path) in [("stored", "tests/stored/check_stored.py"), ("manual", "tests/manual/check_manual.py")] {
+            let (name, path) = (name.to_owned(), path.into());
+            scripts.push(Self { name, path, flags: Vec::new(), feature: String::new() });
+        }
         scripts
     }
 
@@ -69,6 +77,13 @@ impl Script {
         command.arg("-u").arg(&self.path).arg(workspace.program("rillway")?).args(&self.flags);
         Ok(command)
     }
+}
+
+pub(crate) fn write_fixtures(workspace: &Workspace, names: &[&str]) -> Result<(), Problem> {
+    if names.is_empty() || names.iter().any(|name| "rust-function".contains(name)) {
+        run(workspace.compile_all("test", "--locked --test engine stored::")?.env("RILLWAY_WRITE_FIXTURES", "1"))?;
+    }
+    run(workspace.python()?.arg("tests/stored/record.py").arg(workspace.program("rillway")?).args(names))
 }
 
 pub(crate) fn run_all(workspace: &Workspace, scripts: impl Iterator<Item = Script>, summary: &mut Summary) {

@@ -9,8 +9,9 @@ use crate::{new_connector, rust_tests};
 
 type Suite = fn(&Workspace) -> Result<(), Problem>;
 
-pub(crate) const SUITES: [(&str, Suite); 9] = [
+pub(crate) const SUITES: &[(&str, Suite)] = &[
     ("rustfmt", rustfmt),
+    ("layers", crate::layers::check),
     ("clippy", clippy),
     ("default-features", default_features),
     ("python", python),
@@ -19,6 +20,7 @@ pub(crate) const SUITES: [(&str, Suite); 9] = [
     ("doctests", doctests),
     ("examples", examples),
     ("new-connector", new_connector::check),
+    ("outside", crate::outside::check),
 ];
 
 /// The folders from which scripts elsewhere import.

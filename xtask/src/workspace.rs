@@ -4,7 +4,7 @@ use std::cell::OnceCell;
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::{env, io};
+use std::{env, fs, io};
 
 use crate::libraries::{LeftOut, Libraries};
 use crate::python;
@@ -142,6 +142,14 @@ pub(crate) fn output(command: &mut Command) -> Result<String, Problem> {
         return Err(Problem::Failed(format!("`{line}` ended with {}: {}", done.status, said.trim())));
     }
     Ok(String::from_utf8_lossy(&done.stdout).into_owned())
+}
+
+/// Makes `folder` an empty one.
+pub(crate) fn clear(folder: &Path) -> Result<(), Problem> {
+    if folder.exists() {
+        fs::remove_dir_all(folder).map_err(cannot("remove", folder))?;
+    }
+    fs::create_dir_all(folder).map_err(cannot("make", folder))
 }
 
 /// Describes the failure to do `action` to a file.

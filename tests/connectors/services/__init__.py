@@ -147,7 +147,8 @@ class Server:
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
-                start_new_session=True,
+                # In a session of its own, Linux would share out the cores between it and all the rest.
+                process_group=0,
             )
 
     def wait_until(self, is_ready: Callable[[], object], timeout: float = 300) -> None:

@@ -54,10 +54,10 @@ class Service:
     def env(self) -> dict[str, str]:
         return {"RILLWAY_TEST_AZURE": self.endpoint}
 
-    def credentials(self) -> dict[str, str]:
-        """The variables by which a job reaches the server."""
+    def credentials(self, address: str) -> dict[str, str]:
+        """The variables by which a job reaches the server, through a proxy at `address`."""
         return {
-            "AZURE_STORAGE_ENDPOINT": self.endpoint,
+            "AZURE_STORAGE_ENDPOINT": f"http://{address}/{ACCOUNT}",
             "AZURE_STORAGE_ACCOUNT_NAME": ACCOUNT,
             "AZURE_STORAGE_ACCOUNT_KEY": KEY,
         }

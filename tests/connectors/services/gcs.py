@@ -186,7 +186,8 @@ class Service:
     def env(self) -> dict[str, str]:
         return {"RILLWAY_TEST_GCS": self.endpoint}
 
-    def credentials(self) -> dict[str, str]:
-        """The variables by which a job reaches the server. With `disable_oauth` the client asks nobody for a token."""
+    def credentials(self, address: str) -> dict[str, str]:
+        """The variables by which a job reaches the server, through a proxy at `address`."""
+        # With `disable_oauth` the client asks nobody for a token.
         key = {"private_key": "hush", "private_key_id": "", "client_email": "", "disable_oauth": True}
-        return {"GOOGLE_BASE_URL": self.endpoint, "GOOGLE_SERVICE_ACCOUNT_KEY": json.dumps(key)}
+        return {"GOOGLE_BASE_URL": f"http://{address}", "GOOGLE_SERVICE_ACCOUNT_KEY": json.dumps(key)}

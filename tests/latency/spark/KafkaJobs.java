@@ -20,9 +20,13 @@ public final class KafkaJobs {
             boolean isRelay = arguments[0].equals("relay");
             SparkSession spark = Sessions.open(isRelay, false, Runtime.getRuntime().availableProcessors());
             if (isRelay) {
-                writer(spark, arguments, arguments[5], Map.of())
+                // No batch ends while it is measured, and no limit splits what arrives together.
+                Map<String, String> options =
+                        Map.of("kafka.max.poll.records", "50000", "kafka.receive.buffer.bytes", "-1");
+                writer(spark, arguments, arguments[5], options)
                         .option("kafka.linger.ms", "0")
-                        .trigger(Trigger.RealTime())
+                        .option("kafka.batch.size", Integer.toString(256 << 10))
+                        .trigger(Trigger.RealTime("1 hour"))
                         .start()
                         .awaitTermination();
             } else {

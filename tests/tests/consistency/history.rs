@@ -55,7 +55,7 @@ pub(crate) struct History {
     pub(crate) has_last_word: bool,
 }
 
-fn event() -> impl Strategy<Value = Event> {
+pub(crate) fn event() -> impl Strategy<Value = Event> {
     let key = weighted(0.9, select(&["x", "x", "x", "y", "y", "z"][..]));
     let behind = weighted(0.92, select(&[0, 0, 0, SECOND, SECOND, 2 * SECOND, 2 * SECOND, 1, 1_000, DELAY - 1][..]));
     let step = select(&[0, 0, 0, 1, 1, 1, 2, 2, 5][..]);

@@ -8,6 +8,8 @@ mod history;
 mod operators;
 mod property;
 mod regressions;
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+mod simulation;
 mod time_to_live;
 mod trickle;
 mod verdict;

@@ -239,11 +239,15 @@ async fn sink_rows(root: &Folder) -> Result<Vec<Row>, String> {
     let mut names: Vec<_> = folder.list().await.unwrap().into_iter().map(|file| file.name).collect();
     names.sort();
     for name in names.iter().filter(|name| name.ends_with(".json")) {
-        for row in serde_json::Deserializer::from_slice(&folder.get(name).await.unwrap()).into_iter::<Row>() {
-            let mut row = row.map_err(|error| format!("{name}: {error}"))?;
-            row.retain(|_, value| !value.is_null());
-            rows.push(row);
-        }
+        rows.extend(rows_of(&folder.get(name).await.unwrap()).map_err(|error| format!("{name}: {error}"))?);
     }
+    Ok(rows)
+}
+
+/// The rows of a file of the sink, without their nulls.
+pub(crate) fn rows_of(text: &[u8]) -> Result<Vec<Row>, String> {
+    let rows = serde_json::Deserializer::from_slice(text).into_iter::<Row>();
+    let mut rows = rows.collect::<Result<Vec<_>, _>>().map_err(|error| error.to_string())?;
+    rows.iter_mut().for_each(|row| row.retain(|_, value| !value.is_null()));
     Ok(rows)
 }

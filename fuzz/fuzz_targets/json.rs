@@ -1,0 +1,5 @@
+#![no_main]
+
+libfuzzer_sys::fuzz_target!(init: rillway_fuzz::prepare(env!("CARGO_MANIFEST_DIR"), "json"), |input: &[u8]| {
+    (rillway_fuzz::target("json").run)(input);
+});

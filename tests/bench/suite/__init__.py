@@ -1,0 +1,1 @@
+"""What `compare.py`, `bench.py` and `check_nexmark.py` are made of."""
