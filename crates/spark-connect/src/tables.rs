@@ -72,7 +72,7 @@ impl Table {
     /// Removes the table, and puts any folder `successor` in its place.
     pub(crate) async fn remove(&self, successor: Option<&Path>) -> Result<()> {
         let old = successor.map_or_else(|| hide(&self.folder), |successor| replace(&self.folder, successor));
-        let old = old.map_err(trouble(&self.folder))?;
+        let Some(old) = old.map_err(trouble(&self.folder))? else { return Ok(()) };
         tokio::fs::remove_dir_all(&old).await.map_err(trouble(&old))
     }
 
