@@ -6,7 +6,7 @@ use std::time::Instant;
 use std::{env, fs};
 
 use crate::summary::{Problem, Summary};
-use crate::workspace::{Workspace, cannot, clear, output, run};
+use crate::workspace::{Workspace, cannot, clear, output, run, write};
 use crate::{layers, outside, semver};
 
 /// Those that need only Rust and a C compiler, so that the binary needs no library of the machine that built it.
@@ -139,8 +139,4 @@ fn elsewhere(workspace: &Workspace, provide: impl FnOnce(&Path) -> Result<PathBu
 
 fn program() -> String {
     format!("rillway{}", env::consts::EXE_SUFFIX)
-}
-
-fn write(path: &Path, text: &str) -> Result<(), Problem> {
-    path.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| fs::write(path, text)).map_err(cannot("write", path))
 }

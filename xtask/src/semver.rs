@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use crate::layers;
 use crate::summary::Problem;
-use crate::workspace::{Workspace, cannot, clear, output, run};
+use crate::workspace::{Workspace, cannot, clear, output, run, write};
 
 /// Only rustdoc may see the variable, as build scripts that watch it would run again.
 const RUSTDOC: &str = r#"#!/bin/sh
@@ -62,7 +62,7 @@ fn json_of(name: &str) -> String {
 fn describe(workspace: &Workspace, root: &Path, side: &Path, crates: &[String]) -> Result<(), Problem> {
     let (written, rustdoc, rustc) = (workspace.scratch("doc"), side.join("rustdoc"), side.join("rustc"));
     for (path, text) in [(&rustdoc, RUSTDOC), (&rustc, RUSTC)] {
-        fs::write(path, text).map_err(cannot("write", path))?;
+        write(path, text)?;
         run(workspace.command("chmod").arg("+x").arg(path))?;
     }
     // The examples bring the features of dev-dependencies, as clippy's build has them.

@@ -152,6 +152,11 @@ pub(crate) fn clear(folder: &Path) -> Result<(), Problem> {
     fs::create_dir_all(folder).map_err(cannot("make", folder))
 }
 
+/// Writes a file, and any folders that lead to it.
+pub(crate) fn write(path: &Path, text: &str) -> Result<(), Problem> {
+    path.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| fs::write(path, text)).map_err(cannot("write", path))
+}
+
 /// Describes the failure to do `action` to a file.
 pub(crate) fn cannot(action: &str, path: &Path) -> impl FnOnce(io::Error) -> Problem {
     move |error| Problem::Failed(format!("cannot {action} {}: {error}", path.display()))
