@@ -19,6 +19,7 @@ mod spool;
 mod undo;
 mod units;
 pub mod versioned;
+mod wanted;
 
 pub use at_once::AtOnce;
 pub use contents::Contents;
@@ -38,3 +39,4 @@ pub use source::{
 pub use spool::{Feed, Inbox, Messages, Spool, SpoolOptions};
 pub use undo::{Move, Obstacle, Undo};
 pub use units::{CommitId, Epoch, EventTime, Generation};
+pub use wanted::Wanted;

@@ -1,4 +1,4 @@
-//! What a reader finds besides rows: bad records and undeclared keys.
+//! What a reader finds besides rows: bad records, undeclared keys and rows that it passed over.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -61,6 +61,8 @@ pub struct Findings {
     pub kept: Vec<BadRecord>,
     /// How often each key that is no declared column was seen.
     pub unknown_keys: BTreeMap<String, u64>,
+    /// How many rows were left out as not [wanted](crate::Scan::wanted).
+    pub passed_over: u64,
 }
 
 impl Report {
@@ -93,6 +95,11 @@ impl Report {
         let keys = &mut self.findings.lock().unknown_keys;
         let key = if keys.len() < MAX_UNKNOWN_KEYS || keys.contains_key(key) { key } else { "…" };
         *keys.entry(key.to_owned()).or_default() += times;
+    }
+
+    /// Counts `rows` that are left out as not [wanted](crate::Scan::wanted).
+    pub fn pass_over(&self, rows: u64) {
+        self.findings.lock().passed_over += rows;
     }
 
     /// Takes what was reported since the last call.

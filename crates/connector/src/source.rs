@@ -10,7 +10,7 @@ use rillway_storage::Folder;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{Error, Move, Report, Result};
+use crate::{Error, Move, Report, Result, Wanted};
 
 /// Rows as they are read. Nothing is read until it is polled, so a slow consumer slows the source.
 pub type BatchStream = BoxStream<'static, Result<RecordBatch>>;
@@ -231,7 +231,7 @@ pub struct Backlog {
     pub partitions: Vec<u64>,
 }
 
-/// What a task wants of a split.
+/// What a task wants of a split. Write one with `..Scan::default()`.
 #[derive(Debug, Clone, Default)]
 pub struct Scan {
     /// The columns to deliver, as rising indices into the source's schema. If it is empty, batches only count rows.
@@ -239,6 +239,8 @@ pub struct Scan {
     /// Those of `columns` that may come as `Dictionary(Int32, Utf8)` in place of `Utf8`, batch by batch, where that
     /// is how they are stored.
     pub dictionaries: Vec<usize>,
+    /// Which rows are of use. A source that leaves out others [counts them](Report::pass_over).
+    pub wanted: Wanted,
     /// Where bad records go.
     pub report: Report,
 }

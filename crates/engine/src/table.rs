@@ -10,18 +10,21 @@ use arrow::datatypes::SchemaRef;
 use arrow::row::{RowConverter, SortField};
 use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
-use datafusion::common::TableReference;
+use datafusion::common::tree_node::Transformed;
+use datafusion::common::{DFSchema, TableReference};
 use datafusion::datasource::memory::MemorySourceConfig;
 use datafusion::datasource::provider_as_source;
 use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, TableType};
+use datafusion::logical_expr::utils::split_conjunction;
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, TableScan, TableType};
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
 use datafusion::physical_plan::{ExecutionPlan, collect};
 use futures::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
-use rillway_connector::{Budget, OnError, Report, Scan, Split};
+use rillway_connector::{Budget, OnError, Report, Scan, Split, Wanted};
+use rillway_operators::wanted_by;
 use rillway_sql::Catalog;
 use rillway_stages::{StaticTables, share_splits};
 
@@ -69,7 +72,30 @@ pub(crate) async fn prepare(
     let (mut state, reports) = (catalog.state().clone(), Arc::new(Reports::default()));
     state.config_mut().set_extension(Arc::clone(&reports));
     let plan = crate::precompute::precompute(&state, plan.clone()).await?;
-    Ok((state.create_physical_plan(&plan).await?, state.task_ctx(), reports))
+    let plan = state.optimize(&plan)?.transform_up_with_subqueries(show_filter)?.data;
+    Ok((state.query_planner().create_physical_plan(&plan, &state).await?, state.task_ctx(), reports))
+}
+
+/// Lets the scan of a relation see the filter above it. The optimizer is not asked to, as it also plans streams.
+fn show_filter(mut plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
+    if let LogicalPlan::Filter(filter) = &mut plan
+        && let LogicalPlan::TableScan(scan) = filter.input.as_ref()
+        && Relation::of(scan).is_some()
+    {
+        let scan = TableScan { filters: vec![filter.predicate.clone()], ..scan.clone() };
+        filter.input = Arc::new(LogicalPlan::TableScan(scan));
+        return Ok(Transformed::yes(plan));
+    }
+    Ok(Transformed::no(plan))
+}
+
+/// Which rows of `schema` may pass `filters`. One that cannot be planned by itself, as with a subquery, says nothing.
+fn wanted_rows(state: &dyn Session, schema: &SchemaRef, filters: &[Expr]) -> Wanted {
+    let names = Vec::from_iter(schema.fields().iter().map(|field| field.name().as_str()));
+    let Ok(columns) = DFSchema::try_from(Arc::clone(schema)) else { return Wanted::Anything };
+    let tests = filters.iter().flat_map(split_conjunction);
+    let tests = tests.filter_map(|test| state.create_physical_expr(test.clone(), &columns).ok());
+    Wanted::AllOf(tests.map(|test| wanted_by(&test, &names)).collect())
 }
 
 fn external(error: rillway_connector::Error) -> DataFusionError {
@@ -90,7 +116,7 @@ impl TableProvider for Relation {
         &self,
         state: &dyn Session,
         projection: Option<&Vec<usize>>,
-        _: &[Expr],
+        filters: &[Expr],
         _: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let mut cursor = self.source.open(None).await.map_err(external)?;
@@ -102,14 +128,17 @@ impl TableProvider for Relation {
         let all: Vec<_> = (0..self.schema().fields().len()).collect();
         let wanted = projection.unwrap_or(&all);
         // A changelog's rows cancel only as a whole, and a skipped record must be skipped by every scan.
-        let mut columns =
-            if self.source.is_changelog() || self.on_error != OnError::Fail { all.clone() } else { wanted.clone() };
+        let (mut columns, rows) = if self.source.is_changelog() || self.on_error != OnError::Fail {
+            (all.clone(), Wanted::Anything)
+        } else {
+            (wanted.clone(), wanted_rows(state, &self.schema(), filters))
+        };
         columns.sort_unstable();
         columns.dedup();
         let picks: Vec<_> = wanted.iter().filter_map(|column| columns.binary_search(column).ok()).collect();
         let schema = Arc::new(self.schema().project(&columns)?);
         let report = state.config().get_extension::<Reports>().unwrap_or_default().report_for(self);
-        let scan = Scan { columns, dictionaries: Vec::new(), report };
+        let scan = Scan { columns, wanted: rows, report, ..Scan::default() };
         let part = |splits| Part { relation: self.clone(), schema: schema.clone(), splits, scan: scan.clone() };
 
         if self.source.is_changelog() {

@@ -23,6 +23,7 @@ mod shape;
 mod top;
 mod unnest;
 mod waiting;
+mod wanted;
 
 pub use chunk::{Chunk, Output};
 pub use error::{Error, Result};
@@ -31,3 +32,4 @@ pub use join::{JoinTable, fetch};
 pub use operator::{Collector, Operator, Task, Tick, operator};
 pub use pipeline::{Pipeline, StepContext};
 pub use shape::table_shape;
+pub use wanted::wanted_by;

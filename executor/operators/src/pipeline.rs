@@ -7,13 +7,14 @@ use arrow::array::{Array, AsArray, RecordBatch};
 use arrow::compute::kernels::numeric::neg;
 use arrow::compute::{filter_record_batch, max};
 use arrow::datatypes::SchemaRef;
-use rillway_connector::EventTime;
+use datafusion::physical_expr::expressions::Column;
+use rillway_connector::{EventTime, Wanted};
 use rillway_planner::plan::{Expression, Lateness, Step};
 
 use crate::chunk::{batch, is_due, keep, times};
 use crate::dictionaries::{self, packed_batch, unpacked};
 use crate::unnest::Unnest;
-use crate::{Chunk, Error, JoinTable, Output, Result, Tick};
+use crate::{Chunk, Error, JoinTable, Output, Result, Tick, wanted_by};
 
 /// Steps, each with the schema that it yields.
 #[derive(Debug, Clone, Default)]
@@ -44,6 +45,10 @@ impl<'a> StepContext<'a> {
         Self { tick, tables, horizon: EventTime::MAX, max_event_time: None, beyond_horizon: 0, passed: Vec::new() }
     }
 
+    fn make_room(&mut self, steps: usize) {
+        self.passed.resize(self.passed.len().max(steps + 1), 0);
+    }
+
     fn observe(&mut self, rows: &RecordBatch, column: usize) {
         let times = times(rows, column);
         let mut latest = max(times);
@@ -67,9 +72,32 @@ impl Pipeline {
         self.steps.iter().any(|(step, _)| dictionaries::gains(step))
     }
 
+    /// Which rows of an input with the columns `names` can have any effect. A filter counts only if nothing but a
+    /// choice of columns comes before it: a watermark, for one, must see every row.
+    pub fn wanted<'a>(&self, mut names: Vec<&'a str>) -> Wanted {
+        for (step, _) in &self.steps {
+            let name_of = |expr: &Expression| Some(names[expr.downcast_ref::<Column>()?.index()]);
+            let chosen: Option<Vec<&'a str>> = match step {
+                Step::Filter { predicate, .. } => return wanted_by(predicate, &names),
+                Step::Project(exprs) => exprs.iter().map(name_of).collect(),
+                _ => None,
+            };
+            let Some(chosen) = chosen else { break };
+            names = chosen;
+        }
+        Wanted::Anything
+    }
+
+    /// Counts `rows` that are not [wanted](Self::wanted), as if they had come as far as the filter.
+    pub fn pass_over(&self, rows: u64, context: &mut StepContext<'_>) {
+        let Some(filter) = self.steps.iter().position(|(step, _)| matches!(step, Step::Filter { .. })) else { return };
+        context.make_room(self.steps.len());
+        context.passed[self.steps.len() - filter..=self.steps.len()].iter_mut().for_each(|count| *count += rows);
+    }
+
     /// Runs the steps on `chunk`. `out` never gets an empty chunk.
     pub fn run(&self, chunk: Chunk, context: &mut StepContext<'_>, out: Output<'_>) -> Result<()> {
-        context.passed.resize(context.passed.len().max(self.steps.len() + 1), 0);
+        context.make_room(self.steps.len());
         run(&self.steps, chunk, context, out)
     }
 }

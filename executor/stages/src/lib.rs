@@ -16,7 +16,7 @@ pub use context::Context;
 pub use graph::pipeline;
 pub use outlet::{Delivery, Outlet};
 pub use partition::{Partition, Partitions};
-pub use scan::{Scanner, dead_letter_batch, dead_letter_schema, share_splits};
+pub use scan::{Scanner, dead_letter_batch, dead_letter_schema, share_in_proportion, share_splits};
 pub use setup::{Setup, SourceSetup};
 pub use site::{Parts, Site};
 pub use stages::Stages;

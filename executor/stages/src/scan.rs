@@ -6,7 +6,7 @@ use arrow::array::{ArrayRef, RecordBatch, StringArray};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use arrow::error::ArrowError;
 use futures::StreamExt;
-use rillway_connector::{BadRecord, EventTime, Findings, Report, Scan, Split};
+use rillway_connector::{BadRecord, EventTime, Findings, OnError, Report, Scan, Split, Wanted};
 use rillway_driver::progress::{Figures, TaskProgress};
 use rillway_driver::{Reading, Result};
 use rillway_operators::{Chunk, StepContext};
@@ -43,10 +43,16 @@ impl<'a> Scanner<'a> {
             (setup.source.schema(), routes.iter().all(|route| route.pipeline.prefers_dictionaries()));
         let is_text = |column: &usize| prefers_dictionaries && *schema.field(*column).data_type() == DataType::Utf8;
         let dictionaries = used.columns.iter().copied().filter(is_text).collect();
+        let wanted = match routes.as_slice() {
+            [route] if setup.on_error == OnError::Fail && !used.is_changelog => {
+                route.pipeline.wanted(used.columns.iter().map(|&column| schema.field(column).name().as_str()).collect())
+            }
+            _ => Wanted::Anything,
+        };
         Self {
             name: source,
             reader,
-            scan: Scan { columns: used.columns.clone(), dictionaries, report: Report::new(setup.on_error) },
+            scan: Scan { columns: used.columns.clone(), dictionaries, wanted, report: Report::new(setup.on_error) },
             outlets: routes
                 .iter()
                 .zip(first_outlet..)
@@ -107,7 +113,9 @@ impl<'a> Scanner<'a> {
         let mut batches = context.runtime.block_on(setup.source.read(split, &self.scan))?;
         loop {
             let batch = context.runtime.block_on(batches.next()).transpose()?;
-            let Findings { skipped, unknown_keys, kept, .. } = self.scan.report.take();
+            let Findings { skipped, unknown_keys, kept, passed_over, .. } = self.scan.report.take();
+            reading.rows += passed_over;
+            routes.iter().zip(&mut steps).for_each(|(route, steps)| route.pipeline.pass_over(passed_over, steps));
             reading.add(Reading { skipped, unknown_keys: unknown_keys.into_iter().collect(), ..Reading::default() });
             if let Some(sink) = self.dead_letters.as_mut().filter(|_| !kept.is_empty()) {
                 sink.push(context, Chunk::insert(dead_letter_batch(self.name, &kept)?))?;
@@ -141,13 +149,23 @@ impl<'a> Scanner<'a> {
 
 /// Cuts `splits` into at most `tasks` runs of like weight. Runs keep the input's order, so first rows stay first.
 pub fn share_splits(splits: Vec<Split>, tasks: usize) -> Vec<Vec<Split>> {
-    let total: u128 = splits.iter().map(|split| u128::from(split.weight.max(1))).sum();
-    let (mut runs, mut before) = (vec![Vec::new(); tasks.max(1)], 0);
+    share_in_proportion(splits, &vec![1.0; tasks])
+}
+
+/// As [`share_splits`], with a run's weight near its proportion of `shares`.
+pub fn share_in_proportion(splits: Vec<Split>, shares: &[f64]) -> Vec<Vec<Split>> {
+    let weight = |split: &Split| split.weight.max(1) as f64;
+    let (total, all_shares) = (splits.iter().map(weight).sum::<f64>(), shares.iter().sum::<f64>());
+    let (mut runs, mut run, mut before, mut earlier_shares) = (vec![Vec::new(); shares.len().max(1)], 0, 0.0, 0.0);
     for split in splits {
-        let weight = u128::from(split.weight.max(1));
-        let run = (2 * before + weight) * runs.len() as u128 / (2 * total);
-        runs[run as usize].push(split);
-        before += weight;
+        // A split goes to the run that holds its middle.
+        let middle = before + weight(&split) / 2.0;
+        while run + 1 < runs.len() && middle * all_shares >= (earlier_shares + shares[run]) * total {
+            earlier_shares += shares[run];
+            run += 1;
+        }
+        before += weight(&split);
+        runs[run].push(split);
     }
     runs.retain(|run| !run.is_empty());
     runs

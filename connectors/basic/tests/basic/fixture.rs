@@ -43,7 +43,7 @@ pub(crate) async fn sink(connector: &dyn Connector, definition: &SinkDefinition,
 
 pub(crate) async fn read(source: &dyn Source, range: &Range, report: &Report) -> Result<Vec<String>> {
     let scan =
-        Scan { columns: (0..source.schema().fields().len()).collect(), dictionaries: vec![], report: report.clone() };
+        Scan { columns: (0..source.schema().fields().len()).collect(), report: report.clone(), ..Scan::default() };
     Ok(kit::rows(&kit::read(source, range, 2, &scan).await?))
 }
 

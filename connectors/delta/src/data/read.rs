@@ -115,7 +115,7 @@ impl OpenFile {
 
     /// Reads `rows` in the columns of `schema` that `scan` picks. A column that the file predates is null.
     pub(crate) fn read(&self, rows: Range<u64>, schema: &Schema, scan: &Scan) -> Result<BatchStream> {
-        let mut inner = Scan { report: scan.report.clone(), ..Scan::default() };
+        let mut inner = Scan { wanted: scan.wanted.clone(), report: scan.report.clone(), ..Scan::default() };
         let (mut stored, mut wanted) = (Vec::new(), Vec::new());
         for &column in &scan.columns {
             // A timestamp that a file stores without a zone is in UTC, whatever the job's zone is.

@@ -24,7 +24,7 @@ impl Projection {
     /// A folder's value that does not fit its column is an [`Error::BadRecord`](rillway_connector::Error::BadRecord)
     /// that is not yet reported.
     pub(super) fn new(columns: &Columns, piece: &Piece, place: &str, scan: &Scan) -> Result<Self> {
-        let mut stored = Scan { report: scan.report.clone(), ..Scan::default() };
+        let mut stored = Scan { wanted: scan.wanted.clone(), report: scan.report.clone(), ..Scan::default() };
         let (mut constants, mut in_record) = (Vec::new(), 0);
         for (column, (origin, field)) in
             columns.origins(&piece.name).into_iter().zip(columns.schema.fields()).enumerate()

@@ -93,7 +93,7 @@ pub(crate) async fn source(root: &Folder, columns: &[Column], options: Pairs<'_>
 }
 
 pub(crate) fn scan(source: &dyn Source, report: Report) -> Scan {
-    Scan { columns: (0..source.schema().fields().len()).collect(), dictionaries: Vec::new(), report }
+    Scan { columns: (0..source.schema().fields().len()).collect(), report, ..Scan::default() }
 }
 
 pub(crate) async fn read(source: &dyn Source, range: &rillway_connector::Range) -> Result<Vec<String>> {

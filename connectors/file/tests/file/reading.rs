@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, RecordBatch, StringArray};
 use arrow::datatypes::DataType;
 use rillway_connector::kit::{self, numbered};
-use rillway_connector::{Budget, Report, Scan};
+use rillway_connector::{Budget, Scan};
 use rillway_storage::{Faulty, Folder};
 
 use crate::fixture::*;
@@ -146,7 +146,7 @@ async fn any_columns_can_be_scanned_around_those_of_a_folder() {
         (vec![2], ["one", "two"]),
     ];
     for (columns, expected) in cases {
-        let scan = Scan { columns, dictionaries: vec![], report: Report::default() };
+        let scan = Scan { columns, ..Scan::default() };
         assert_eq!(kit::rows(&kit::read(&*source, &range, 1, &scan).await.unwrap()), expected);
     }
 }

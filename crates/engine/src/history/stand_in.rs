@@ -99,7 +99,7 @@ impl Source for StandIn {
             let size = RecordBatchOptions::new().with_row_count(Some(rows.num_rows()));
             Ok(RecordBatch::try_new_with_options(Arc::clone(&schema), arrays, &size)?)
         };
-        let scan = Scan { columns, dictionaries: Vec::new(), report: scan.report.clone() };
+        let scan = Scan { columns, report: scan.report.clone(), ..Scan::default() };
         Ok(history.read(split, &scan).await?.map(conform).boxed())
     }
 

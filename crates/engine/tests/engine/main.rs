@@ -8,6 +8,7 @@ mod dictionaries;
 mod lookup;
 mod manual;
 mod processor;
+mod pruning;
 mod rig;
 mod state_tables;
 mod stored;

@@ -2,6 +2,7 @@
 
 mod chunks;
 mod encode;
+mod extremes;
 mod file;
 mod scan;
 mod size;

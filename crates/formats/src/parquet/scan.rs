@@ -14,10 +14,11 @@ use parquet::arrow::arrow_reader::{
 use parquet::basic::Encoding;
 use parquet::errors::ParquetError;
 use parquet::file::metadata::ColumnChunkMetaData;
-use rillway_connector::{BadRecord, Report, Result, Scan};
+use rillway_connector::{BadRecord, Report, Result, Scan, Wanted};
 
 use super::ParquetFile;
 use super::chunks::Chunks;
+use super::extremes::extremes;
 use super::file::{damaged, guard};
 use super::size::batch_rows;
 use super::widen::{Mismatch, Widening, match_fields};
@@ -39,6 +40,7 @@ struct Plan {
     /// Those of `roots` that may stay dictionaries.
     dictionaries: Vec<usize>,
     missing: Vec<String>,
+    wanted: Wanted,
     report: Report,
 }
 
@@ -76,19 +78,26 @@ impl ParquetScan {
             dictionaries: roots.iter().copied().filter(may_stay).collect(),
             roots,
             missing: missing.iter().map(|name| format!("{name} (missing)")).collect(),
+            wanted: scan.wanted.clone(),
             report: scan.report.clone(),
         })))
     }
 
     /// The bytes of the file that [`Self::decode`] needs for a row group, which may be none.
     pub fn byte_ranges(&self, row_group: usize) -> Vec<Range<u64>> {
-        let Some(group) = self.0.file.metadata.row_groups().get(row_group) else { return Vec::new() };
+        let group = self.0.file.metadata.row_groups().get(row_group).filter(|_| self.0.is_wanted(row_group));
+        let Some(group) = group else { return Vec::new() };
         let chunks = self.0.leaves.iter().filter_map(|&leaf| group.columns().get(leaf));
         chunks.map(ColumnChunkMetaData::byte_range).map(|(start, len)| start..start + len).collect()
     }
 
     /// Decodes `rows`, counted within the row group, from `chunks`: one for each of [`Self::byte_ranges`].
+    /// They are passed over if the group's statistics show that none is wanted.
     pub fn decode(&self, row_group: usize, rows: Range<u64>, chunks: Vec<Bytes>) -> ParquetBatches {
+        if !self.0.is_wanted(row_group) {
+            self.0.report.pass_over(rows.end.saturating_sub(rows.start));
+            return ParquetBatches { plan: self.0.clone(), reader: None, rows };
+        }
         let chunks = Chunks(self.byte_ranges(row_group).iter().map(|range| range.start).zip(chunks).collect());
         let reader = guard(|| self.0.reader(row_group, &rows, chunks));
         let earlier = self.0.file.metadata.row_groups().iter().take(row_group);
@@ -102,6 +111,14 @@ impl ParquetScan {
 }
 
 impl Plan {
+    fn is_wanted(&self, row_group: usize) -> bool {
+        let extremes_of = |name: &str| {
+            let (at, widening) = self.columns.iter().find(|(field, _)| field.name() == name)?.1.as_ref()?;
+            extremes(&self.file, row_group, self.roots[*at], widening)
+        };
+        guard(|| Ok(self.wanted.may_be_among(&extremes_of))).unwrap_or(true)
+    }
+
     fn reader(
         &self,
         index: usize,

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use rillway_connector::{Range, Source, Split};
 use rillway_driver::Result;
-use rillway_stages::share_splits;
+use rillway_stages::{share_in_proportion, share_splits};
 
 /// A worker's share stays within this factor of an even one. One that is slower still is left to backups.
 const SPREAD: f64 = 2.0;
@@ -59,7 +59,7 @@ impl Paces {
         let began = Instant::now();
         let splits = source.split(range, 2 * workers.len()).await?;
         self.cutting_millis = self.cutting_millis.midpoint(began.elapsed().as_secs_f64() * 1_000.0);
-        Ok(in_proportion(splits, &speeds))
+        Ok(share_in_proportion(splits, &speeds))
     }
 
     fn speed(&self, worker: Option<&str>) -> f64 {
@@ -79,23 +79,6 @@ fn mean(numbers: impl ExactSizeIterator<Item = f64>) -> f64 {
     numbers.sum::<f64>() / count as f64
 }
 
-/// Runs that keep the order of `splits`, with weights near the proportions of `speeds`.
-fn in_proportion(splits: Vec<Split>, speeds: &[f64]) -> Vec<Vec<Split>> {
-    let weight = |split: &Split| split.weight.max(1) as f64;
-    let scale = splits.iter().map(weight).sum::<f64>() / speeds.iter().sum::<f64>();
-    let (mut runs, mut run, mut room) = (vec![Vec::new(); speeds.len()], 0, speeds[0] * scale);
-    for split in splits {
-        while room < weight(&split) / 2.0 && run + 1 < runs.len() {
-            run += 1;
-            room += speeds[run] * scale;
-        }
-        room -= weight(&split);
-        runs[run].push(split);
-    }
-    runs.retain(|run| !run.is_empty());
-    runs
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -113,7 +96,7 @@ mod tests {
     fn cut(count: u64, speeds: &[f64]) -> Vec<Vec<u64>> {
         let splits = (0..count).map(|number| Split { work: number.into(), weight: 10, partition: String::new() });
         let numbers = |run: Vec<Split>| run.iter().filter_map(|split| split.work.as_u64()).collect();
-        in_proportion(splits.collect(), speeds).into_iter().map(numbers).collect()
+        share_in_proportion(splits.collect(), speeds).into_iter().map(numbers).collect()
     }
 
     #[test]
