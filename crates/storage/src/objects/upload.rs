@@ -1,5 +1,7 @@
 //! An object that is written in parts, each of which can be sent again.
 
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
 use async_trait::async_trait;
 use bytes::Bytes;
 use object_store::multipart::PartId;
@@ -96,10 +98,16 @@ impl Upload for ObjectUpload {
         }
         self.settle(&mut parts).await?;
         let Objects { patience, store, .. } = &self.objects;
-        match patience.ask(|| store.complete_multipart(&self.key, &id, parts.sent.clone())).await {
-            // An attempt whose answer was lost has ended the upload.
+        let attempts = AtomicUsize::new(0);
+        let complete = || {
+            attempts.fetch_add(1, Relaxed);
+            store.complete_multipart(&self.key, &id, parts.sent.clone())
+        };
+        match patience.ask(complete).await {
+            // An attempt whose answer was lost has ended the upload. Without one, any such object is an older one.
             Err(object_store::Error::NotFound { .. })
-                if self.objects.stat(&self.name).await?.is_some_and(|file| file.size == parts.size) =>
+                if attempts.load(Relaxed) > 1
+                    && self.objects.stat(&self.name).await?.is_some_and(|file| file.size == parts.size) =>
             {
                 Ok(())
             }

@@ -12,6 +12,7 @@ use tokio::net::TcpListener;
 type Reply = (u16, &'static str);
 
 const OK: Reply = (200, "");
+const BEGUN: Reply = (200, "<InitiateMultipartUploadResult><UploadId>u</UploadId></InitiateMultipartUploadResult>");
 
 /// A bucket whose server gives `replies` in turn, the last one for ever, and the requests that it has had.
 async fn bucket(replies: &'static [Reply], retry_timeout: Duration) -> (Folder, Arc<Mutex<Vec<String>>>) {
@@ -28,6 +29,7 @@ async fn bucket(replies: &'static [Reply], retry_timeout: Duration) -> (Folder, 
             seen.lock().push(head.split(" HTTP").next().unwrap().to_owned());
             if *status > 0 {
                 let headers = format!("etag: \"1\"\r\nconnection: close\r\ncontent-length: {}", body.len());
+                let body = if head.starts_with("HEAD") { "" } else { *body };
                 stream.write_all(format!("HTTP/1.1 {status} X\r\n{headers}\r\n\r\n{body}").as_bytes()).await.unwrap();
             }
         }
@@ -46,7 +48,6 @@ async fn failures_that_may_pass_are_ridden_out() {
 
 #[tokio::test]
 async fn only_the_part_that_failed_is_sent_again() {
-    const BEGUN: Reply = (200, "<InitiateMultipartUploadResult><UploadId>u</UploadId></InitiateMultipartUploadResult>");
     const DONE: Reply = (200, "<CompleteMultipartUploadResult><ETag>e</ETag></CompleteMultipartUploadResult>");
     let (folder, requests) = bucket(&[BEGUN, OK, (0, ""), OK, DONE], Duration::MAX).await;
     let mut upload = folder.upload("a").await.unwrap();
@@ -54,6 +55,20 @@ async fn only_the_part_that_failed_is_sent_again() {
     upload.finish().await.unwrap();
     let parts = Vec::from_iter(requests.lock().iter().filter_map(|it| it.split_once("partNumber=")?.1.chars().next()));
     assert_eq!(parts, ['1', '2', '2']);
+}
+
+#[tokio::test]
+async fn an_upload_that_is_gone_is_finished_only_if_an_answer_was_lost() {
+    const SIZE: usize = 10 << 20;
+    let (lost, gone, object): (Reply, Reply, Reply) = ((0, ""), (404, ""), (200, "x".repeat(SIZE).leak()));
+    let cases = [(vec![lost, gone, object], true), (vec![lost, gone, (200, "x")], false), (vec![gone, object], false)];
+    for (number, (ending, is_finished)) in cases.into_iter().enumerate() {
+        let (folder, _) = bucket([vec![BEGUN, OK], ending].concat().leak(), Duration::MAX).await;
+        let mut upload = folder.upload("a").await.unwrap();
+        upload.write(vec![0; SIZE].into()).await.unwrap();
+        let result = upload.finish().await;
+        assert_eq!(result.is_ok(), is_finished, "case {number}: {result:?}");
+    }
 }
 
 #[tokio::test]
