@@ -12,6 +12,7 @@ use crate::workspace::{Workspace, cannot, line, run};
 /// The exit status of a script that could not set up what it needs.
 pub(crate) const UNAVAILABLE: i32 = 77;
 const AT_A_TIME: usize = 2;
+const LAST_LINES: usize = 20;
 
 pub(crate) struct Script {
     pub(crate) name: String,
@@ -127,6 +128,12 @@ fn run_logged(name: &str, mut command: Command, log: &Path) -> Result<(), Proble
             let reasons = reasons.replace("NOT RUN: ", "");
             Err(Problem::Unavailable(if reasons.is_empty() { format!("see {}", log.display()) } else { reasons }))
         }
-        _ => Err(Problem::Failed(format!("`{line}` ended with {status}"))),
+        _ => Err(Problem::Failed(format!("`{line}` ended with {status}{}", last_words(&said)))),
     }
+}
+
+/// The end of a script's output, less the checks that passed. The summary repeats it, as CI may keep only a log's end.
+fn last_words(said: &str) -> String {
+    let lines = Vec::from_iter(said.lines().filter(|line| !line.contains(": ok in ")));
+    lines[lines.len().saturating_sub(LAST_LINES)..].iter().flat_map(|line| ["\n    ", line]).collect()
 }
