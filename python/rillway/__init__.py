@@ -112,6 +112,7 @@ class _Server:
 
     def session(self) -> SparkSession:
         if self.spark is None or self.spark.client.is_closed:
+            _import_client()
             self.spark = SparkSession.builder.remote(self.url).create()
         return cast(SparkSession, self.spark)
 
@@ -131,6 +132,15 @@ class _Server:
             self.process.wait()
         for relay in self.relays:
             relay.join(1)
+
+
+def _import_client() -> None:
+    """PySpark takes a program with no file and no prompt, as under `python -c`, for its own doctests, and fails."""
+    with contextlib.ExitStack() as cleanup:
+        if not hasattr(sys, "ps1"):
+            sys.ps1 = ""
+            cleanup.callback(delattr, sys, "ps1")
+        importlib.import_module("pyspark.sql.connect")
 
 
 def _restore_remote(url: str | None) -> None:

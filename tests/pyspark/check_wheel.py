@@ -95,6 +95,7 @@ def pip_install_is_the_whole_set_up(binary: Path) -> None:
             answer, prefix, *pids = done.stdout.split()
             assert (answer, Path(prefix)) == ("42", work / "environment"), done.stdout
             wait_until(lambda: not any(is_running(int(pid)) for pid in pids), "the server and its worker to end")  # noqa: B023
+        run(python, "-c", "import rillway; assert rillway.start().range(3).count() == 3", cwd=work, env=env)
 
 
 if __name__ == "__main__":
