@@ -4,10 +4,12 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use async_trait::async_trait;
 use ballista_core::config::TaskSchedulingPolicy;
 use ballista_scheduler::cluster::{BallistaCluster, ClusterStateEvent};
 use ballista_scheduler::config::{SchedulerConfig, TaskDistributionPolicy};
 use ballista_scheduler::scheduler_process::{create_scheduler, start_grpc_service_with_listener};
+use ballista_scheduler::scheduler_server::JobIdGenerator;
 use datafusion::execution::SessionStateBuilder;
 use datafusion_proto::protobuf::{LogicalPlanNode, PhysicalPlanNode};
 use futures::StreamExt;
@@ -86,6 +88,7 @@ impl Scheduler {
             bind_port: self.address.port(),
             scheduling_policy: TaskSchedulingPolicy::PushStaged,
             task_distribution: TaskDistributionPolicy::Custom(Arc::new(Placement)),
+            job_id_generator: Some(Arc::new(JobIds)),
             task_max_failures: TRIES,
             finished_job_data_clean_up_interval_seconds: KEEP_SECONDS,
             finished_job_state_clean_up_interval_seconds: KEEP_SECONDS,
@@ -115,6 +118,16 @@ impl Scheduler {
             start_grpc_service_with_listener(self.listener, scheduler).await
         };
         serve.await.map_err(|cause| Error::Failed(format!("the scheduler failed: {cause}")))
+    }
+}
+
+/// Ballista's own ids come from a clock whose thread wakes each millisecond.
+struct JobIds;
+
+#[async_trait]
+impl JobIdGenerator for JobIds {
+    async fn next_id(&self) -> String {
+        uuid::Uuid::new_v4().simple().to_string()
     }
 }
 
