@@ -4,6 +4,7 @@
 import json
 import os
 import random
+import re
 import signal
 import socket
 import subprocess
@@ -87,6 +88,46 @@ def state_stays_warm_and_follows_workers_as_they_come_and_go(binary: Path) -> No
         assert workers_of(feed(job, orders)) == {"w2"}
         finish(job)
         orders.assert_totals()
+
+
+def a_backlog_is_read_ahead_and_a_bad_file_fails_only_its_own_epoch(binary: Path) -> None:
+    with (
+        running(moto.Service) as s3,
+        Cluster(binary, env={"AWS_ENDPOINT": s3.endpoint}, log_level="debug") as cluster,
+        Job(binary, job_text(TOTALS), on(cluster, "--checkpoint", f"s3://{moto.BUCKET}/ck"), cluster.env) as job,
+    ):
+        orders = Orders(job)
+        orders.add(40)
+        good = orders.sent
+        (job.folder / "in/bad.json").write_text('{"id": "seven"}\n')
+        said = job.run_failing()
+        assert "in/bad.json line 1" in said and job.input_rows() == good, said
+        assert re.search(r"[1-9]\d* batches of a split were read ahead", cluster.log("w0") + cluster.log("w1"))
+        (job.folder / "in/bad.json").unlink()
+        orders.add(12)
+        finish(job)
+        orders.assert_totals()
+
+
+def an_epoch_takes_128_mb_for_each_worker(binary: Path) -> None:
+    sql = """CREATE SOURCE s (id BIGINT) WITH (connector = 'file', path = 'in', format = 'json');
+             CREATE SINK r WITH (connector = 'noop'); INSERT INTO r SELECT id FROM s"""
+    with Cluster(binary) as cluster, Job(binary, sql, on(cluster)) as job:
+        (job.folder / "in").mkdir()
+        (job.folder / "in/0.json").write_text(70 * (json.dumps({"id": 1, "padding": "x" * 2**20}) + "\n"))
+        for number in range(1, 4):
+            (job.folder / f"in/{number}.json").hardlink_to(job.folder / "in/0.json")
+        job.run()
+        assert [epoch["numInputRows"] for epoch in job.progress()] == [210, 70]
+
+
+def a_worker_that_cannot_plan_the_job_refuses_it_before_there_is_input(binary: Path) -> None:
+    sql = job_text(COPY, FILES.replace("'out'", "'${OUT}'"))
+    with Cluster(binary, env={}) as cluster, Job(binary, sql, on(cluster), {"OUT": "out"}) as job:
+        Orders(job)
+        for executor in ["microbatch", "continuous"]:
+            job.start(executor=executor)
+            assert job.wait() == 2 and "on the worker" in job.stderr() and "OUT" in job.stderr(), job.stderr()
 
 
 def random_faults_with_the_checkpoint_on_s3_change_no_row(binary: Path) -> None:
@@ -334,6 +375,9 @@ if __name__ == "__main__":
             one_checkpoint_moves_between_a_process_and_a_cluster,
             what_workers_wrote_is_rolled_back_and_queried,
             state_stays_warm_and_follows_workers_as_they_come_and_go,
+            a_backlog_is_read_ahead_and_a_bad_file_fails_only_its_own_epoch,
+            an_epoch_takes_128_mb_for_each_worker,
+            a_worker_that_cannot_plan_the_job_refuses_it_before_there_is_input,
             random_faults_with_the_checkpoint_on_s3_change_no_row,
             tasks_that_run_twice_with_random_keys_lose_no_row,
             a_backup_takes_over_from_a_slow_worker,

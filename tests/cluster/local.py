@@ -35,11 +35,13 @@ class Cluster:
         env: Mapping[str, str] | None = None,
         port: int = 0,
         timeout: int = 10,
+        log_level: str = "info",
     ) -> None:
         self._temporary = tempfile.TemporaryDirectory(prefix="rillway-cluster-", ignore_cleanup_errors=True)
         self.binary, self.folder, self.port = binary.resolve(), Path(self._temporary.name), port or free_port()
         self.env = clean_environment(env) if env is not None else dict(os.environ)
         self.url, self.cores, self.timeout, self.size = f"http://127.0.0.1:{self.port}", cores, timeout, workers
+        self.log_level = log_level
         self.processes: dict[str, subprocess.Popen[bytes]] = {}
 
     def __enter__(self) -> Self:
@@ -65,7 +67,7 @@ class Cluster:
         """Returns once the worker has joined."""
         joined = self.log(name).count("has joined")
         flags = [f"--scheduler={self.url}", f"--name={name}", f"--cores={self.cores}", f"--dir={self.folder}"]
-        self._start(name, ["worker", *flags, "--log-level=info"])
+        self._start(name, ["worker", *flags, f"--log-level={self.log_level}"])
         wait_until(lambda: self._lives(name) and self.log(name).count("has joined") > joined, name, every=0.02)
 
     def kill(self, name: str) -> None:

@@ -117,6 +117,13 @@ pub trait Cursor: Send {
     /// A range is never empty, however small the budget.
     async fn next(&mut self, budget: Budget) -> Result<Option<Range>>;
 
+    /// The range that `next` would give now, if the cursor can tell, and if reading it any number of times changes
+    /// nothing. The cursor stays where it is. A cluster's workers start on that range while the last epoch finishes, and
+    /// use only what they read of splits that equal those of the real one.
+    async fn peek(&mut self, _budget: Budget) -> Option<Range> {
+        None
+    }
+
     /// Moves past a range that an earlier run committed, without touching the outside system.
     fn advance(&mut self, range: &Range) -> Result<()>;
 

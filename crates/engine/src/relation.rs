@@ -30,7 +30,7 @@ pub(crate) struct Relation {
     pub(crate) dead_letter: Option<String>,
     pub(crate) late_rows: Option<String>,
     pub(crate) max_rows: Option<u64>,
-    pub(crate) max_bytes: u64,
+    pub(crate) max_bytes: Option<u64>,
     /// All but the delay, which is the plan's.
     pub(crate) watermark: WatermarkOptions,
     /// An option that was given and means nothing without a watermark.
@@ -82,7 +82,7 @@ impl Relation {
             dead_letter,
             late_rows: stream.text("late_rows").map(|sink| sink.to_lowercase()),
             max_rows: stream.positive("max_rows_per_epoch")?,
-            max_bytes: max_bytes.unwrap_or(rillway_driver::QuerySource::DEFAULT_BYTES),
+            max_bytes,
             watermark,
             needs_watermark: WATERMARK_OPTIONS.into_iter().find(|key| stream.text(key).is_some()),
             refresh_interval: table.duration("refresh_interval")?,

@@ -154,6 +154,8 @@ impl Step {
 pub(crate) struct Order {
     pub(crate) task: usize,
     pub(crate) share: Option<Share>,
+    /// The share that it will likely have in the next epoch.
+    pub(crate) upcoming: Option<Share>,
     /// The attempt that this one follows. A worker that made it still has what it left.
     pub(crate) base: Option<u64>,
 }
@@ -166,6 +168,12 @@ pub(crate) struct Share {
     pub(crate) number: usize,
     pub(crate) splits: Vec<Split>,
     pub(crate) horizon: EventTime,
+}
+
+impl Share {
+    pub(crate) fn weight(&self) -> u64 {
+        self.splits.iter().map(|split| split.weight).sum()
+    }
 }
 
 /// What a lane is told at each step.
@@ -208,6 +216,8 @@ pub(crate) struct Report {
     pub(crate) digest: u64,
     pub(crate) lineage: u64,
     pub(crate) millis: f64,
+    /// How long its input was read before it began.
+    pub(crate) millis_ahead: f64,
     pub(crate) failure: Option<Failure>,
     pub(crate) readings: BTreeMap<String, Reading>,
     pub(crate) watermark: Option<EventTime>,

@@ -58,7 +58,7 @@ pub(crate) struct Draft {
 impl Draft {
     /// A round that has a task for each of `owners`, in a bundle of its own, and follows the attempt `base`.
     pub(crate) fn apart(assignment: Assignment, owners: Vec<Option<String>>, base: Option<u64>) -> Self {
-        let orders = (0..owners.len()).map(|task| Order { task, share: None, base }).collect();
+        let orders = (0..owners.len()).map(|task| Order { task, base, ..Order::default() }).collect();
         let bundles = owners.into_iter().enumerate().map(|(task, owner)| Bundle { tasks: vec![task], owner }).collect();
         Self { assignment, orders, bundles, usual_millis: None }
     }

@@ -200,7 +200,8 @@ impl Epochs {
         // The clock is read first, so that a source found silent was silent at that time.
         let (began, now, nothing) = (Instant::now(), steps.query.clock.now(), BTreeMap::new());
         let read = is_limited.then_some(steps.open.as_ref().map_or(&nothing, |open| &open.readings));
-        Ok(start(steps.inputs.next(read, heeds_drift.then_some(&steps.watermarks), now).await?, now, began))
+        let (watermarks, machines) = (heeds_drift.then_some(&steps.watermarks), steps.query.executor.machines());
+        Ok(start(steps.inputs.next(read, watermarks, machines, now).await?, now, began))
     }
 
     /// Whether a step without input at `now`, which would lead to `watermarks`, would fire a timer or move them.

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use futures::future::BoxFuture;
@@ -39,6 +40,17 @@ pub trait Executor: Send {
 
     /// Tells a remote executor which run it serves, before it is prepared. It may take over some of the driver's work.
     fn attach(&mut self, _attachment: crate::Attachment, _work: crate::Delegable<'_>) {}
+
+    /// How many machines share the rows of an epoch. The default bound on its bytes is for each.
+    fn machines(&self) -> usize {
+        1
+    }
+
+    /// About how long its readers wait between two steps. While a look at the sources takes less than that, each
+    /// [`Work`] says what is likely to come next.
+    fn lull(&self) -> Duration {
+        Duration::ZERO
+    }
 
     /// Reads a step's ranges as far as the first stateful operators, and says what each source had.
     async fn read(&mut self, work: &Work) -> Result<BTreeMap<String, Reading>>;
@@ -90,6 +102,8 @@ pub struct Work {
     pub processing_time: EventTime,
     /// The new input of each source that has any.
     pub ranges: BTreeMap<String, Range>,
+    /// What some of those sources will likely have in the next step, for an executor with a [lull](Executor::lull).
+    pub upcoming: BTreeMap<String, Range>,
     /// The watermark from before the step.
     pub watermark: EventTime,
     /// For each source that has one, the event time beyond which rows do not move its watermark.

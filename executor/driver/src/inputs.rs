@@ -92,8 +92,7 @@ impl Inputs {
         for (name, input) in &mut self.inputs {
             if !input.binding.source.consumes_input() {
                 input.cursor.freeze().await?;
-                let range =
-                    input.cursor.next(Budget::Limited { rows: Some(1), bytes: input.binding.max_bytes }).await?;
+                let range = input.cursor.next(input.binding.budget(Some(1), 1)).await?;
                 input.status = input.cursor.status();
                 if range.is_some() {
                     return Ok(Some(name.clone()));
@@ -121,6 +120,7 @@ impl Inputs {
         &mut self,
         read: Option<&BTreeMap<String, Reading>>,
         watermarks: Option<&Watermarks>,
+        machines: usize,
         now: EventTime,
     ) -> Result<Ranges> {
         let mut ranges = Ranges::new();
@@ -136,12 +136,22 @@ impl Inputs {
             {
                 (input.surveyed_at, input.unsettled) = (now, unsettled);
             }
-            let limited = Budget::Limited { rows, bytes: input.binding.max_bytes };
+            let limited = input.binding.budget(rows, machines);
             let range = input.cursor.next(if read.is_some() { limited } else { Budget::Unlimited }).await?;
             ranges.extend(range.map(|range| (name.clone(), range)));
             input.status = input.cursor.status();
         }
         Ok(ranges)
+    }
+
+    /// The ranges that are likely to follow `ranges` at once.
+    pub(crate) async fn upcoming(&mut self, ranges: &Ranges, machines: usize) -> Ranges {
+        let mut upcoming = Ranges::new();
+        for (name, input) in self.inputs.iter_mut().filter(|(name, _)| ranges.contains_key(*name)) {
+            let budget = input.binding.budget(input.binding.max_rows, machines);
+            upcoming.extend(input.cursor.peek(budget).await.map(|range| (name.clone(), range)));
+        }
+        upcoming
     }
 
     /// The sources whose status, after the next look, will show all that they hold now.

@@ -5,7 +5,7 @@ use std::str::FromStr;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use rillway_connector::{EventTime, OutputMode, Sink, Source};
+use rillway_connector::{Budget, EventTime, OutputMode, Sink, Source};
 use rillway_storage::Folder;
 
 use crate::{Cadence, Every, Executor, Progress, WatermarkOptions};
@@ -127,19 +127,26 @@ pub struct QuerySource {
     /// The most rows that an epoch takes of it.
     pub max_rows: Option<u64>,
     /// About the most bytes that an epoch takes of it. This bounds memory while a backlog is caught up.
-    pub max_bytes: u64,
+    pub max_bytes: Option<u64>,
     /// Its watermark, if it has one.
     pub watermark: Option<WatermarkOptions>,
 }
 
 impl QuerySource {
-    /// The bound on an epoch's bytes, unless another is set.
+    /// The bound on an epoch's bytes for each [machine](Executor::machines), unless another is set.
     pub const DEFAULT_BYTES: u64 = 128 << 20;
 
     /// `source`, with a watermark if it has a `delay`, in microseconds.
     pub fn new(source: Arc<dyn Source>, delay: Option<i64>) -> Self {
         let watermark = delay.map(|delay| WatermarkOptions { delay, waits_at_cuts: true, ..Default::default() });
-        Self { source, max_rows: None, max_bytes: Self::DEFAULT_BYTES, watermark }
+        Self { source, max_rows: None, max_bytes: None, watermark }
+    }
+
+    /// The most that an epoch on so many machines takes, if it may have `rows` more.
+    pub(crate) fn budget(&self, rows: Option<u64>, machines: usize) -> Budget {
+        // A cursor that fetches the records itself holds them all on one.
+        let machines = if self.source.plans_on_worker() { 1 } else { machines.max(1) as u64 };
+        Budget::Limited { rows, bytes: self.max_bytes.unwrap_or(Self::DEFAULT_BYTES * machines) }
     }
 }
 

@@ -27,6 +27,7 @@ pub(crate) async fn replay(query: &mut Query, history: &History, saver: &mut Sav
             ends_epoch: true,
             processing_time,
             ranges,
+            upcoming: BTreeMap::new(),
             watermark,
             horizons,
             outlook: None,

@@ -15,7 +15,7 @@ use crate::inspector::Readers;
 use crate::progress::{Durations, EventTimes, SinkProgress, instant, millis, rate};
 use crate::queue::{Ended, Queue, Receipt, stopped};
 use crate::watermark::Watermarks;
-use crate::{Error, Event, Progress, Query, Reading, Result, Work};
+use crate::{Error, Event, Progress, Query, Reading, Result, Trigger, Work};
 
 /// A step about to run.
 pub(crate) struct Start {
@@ -112,6 +112,10 @@ impl Steps {
         if ends_epoch && open.steps == 0 {
             self.queue.planned(open.plan.clone(), is_inline).await?;
         }
+        let goes_on = matches!(self.query.trigger, Trigger::Eager | Trigger::AvailableNow);
+        let is_worth_a_look = goes_on && planned - began < self.query.executor.lull();
+        let machines = self.query.executor.machines();
+        let upcoming = if is_worth_a_look { self.inputs.upcoming(&ranges, machines).await } else { Ranges::new() };
         let no_readings = BTreeMap::new();
         let outlook =
             || crate::Outlook::new(&self.watermarks, self.inputs.observe(&no_readings, is_resumed), now, drains);
@@ -122,6 +126,7 @@ impl Steps {
             ends_epoch,
             processing_time: now,
             ranges,
+            upcoming,
             watermark: self.watermarks.query,
             horizons: self.inputs.horizons(now),
             sinks: Arc::clone(&self.sinks),

@@ -1,6 +1,7 @@
 #![doc = include_str!("../README.md")]
 
 mod context;
+mod feed;
 mod graph;
 mod outlet;
 mod partition;
@@ -13,6 +14,7 @@ mod tally;
 mod watch;
 
 pub use context::Context;
+pub use feed::HeadStart;
 pub use graph::pipeline;
 pub use outlet::{Delivery, Outlet};
 pub use partition::{Partition, Partitions};

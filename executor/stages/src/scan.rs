@@ -5,22 +5,23 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, RecordBatch, StringArray};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use arrow::error::ArrowError;
-use futures::StreamExt;
-use rillway_connector::{BadRecord, EventTime, Findings, OnError, Report, Scan, Split, Wanted};
+use rillway_connector::{BadRecord, EventTime, Findings, Scan, Split};
 use rillway_driver::progress::{Figures, TaskProgress};
 use rillway_driver::{Reading, Result};
 use rillway_operators::{Chunk, StepContext};
 
+use crate::feed::{Feed, scan_of};
 use crate::graph::count;
 use crate::stages::Reader;
 use crate::watch::watched;
-use crate::{Context, Delivery, Outlet, Stages};
+use crate::{Context, Delivery, HeadStart, Outlet, Stages};
 
 /// One task's reading of one source.
 pub struct Scanner<'a> {
     name: &'a str,
     reader: &'a Reader,
     scan: Scan,
+    head_start: HeadStart,
     /// One for each route.
     outlets: Vec<Outlet<'a>>,
     dead_letters: Option<Outlet<'a>>,
@@ -38,21 +39,12 @@ impl<'a> Scanner<'a> {
     /// A scanner of one of [`Stages::sources`], whose [outlets](Self::outlets) are numbered from `first_outlet`.
     pub fn new(stages: &'a Stages, source: &'a str, first_outlet: usize) -> Self {
         let reader = &stages.readers[source];
-        let Reader { setup, used, routes, .. } = reader;
-        let (schema, prefers_dictionaries) =
-            (setup.source.schema(), routes.iter().all(|route| route.pipeline.prefers_dictionaries()));
-        let is_text = |column: &usize| prefers_dictionaries && *schema.field(*column).data_type() == DataType::Utf8;
-        let dictionaries = used.columns.iter().copied().filter(is_text).collect();
-        let wanted = match routes.as_slice() {
-            [route] if setup.on_error == OnError::Fail && !used.is_changelog => {
-                route.pipeline.wanted(used.columns.iter().map(|&column| schema.field(column).name().as_str()).collect())
-            }
-            _ => Wanted::Anything,
-        };
+        let routes = &reader.routes;
         Self {
             name: source,
             reader,
-            scan: Scan { columns: used.columns.clone(), dictionaries, wanted, report: Report::new(setup.on_error) },
+            scan: scan_of(reader),
+            head_start: HeadStart::default(),
             outlets: routes
                 .iter()
                 .zip(first_outlet..)
@@ -71,13 +63,20 @@ impl<'a> Scanner<'a> {
         self
     }
 
+    /// Has it go on from `head_start` in the splits that this began, which must be of the same plan.
+    #[must_use]
+    pub fn after(mut self, head_start: HeadStart) -> Self {
+        self.head_start = head_start;
+        self
+    }
+
     /// Reads `splits`. Event times beyond `horizon` do not move the watermark.
     pub fn read(&mut self, context: &Context, splits: &[Split], horizon: EventTime) -> Result<Reading> {
         let (mut reading, mut timed) = (Reading::default(), self.own.clone());
         watched(context, self.name, &mut timed, || {
             context.enter(|| splits.iter().try_for_each(|split| self.read_split(context, split, horizon, &mut reading)))
         })?;
-        self.own.duration_ms = timed.duration_ms;
+        self.own.duration_ms = timed.duration_ms + self.head_start.take_millis_saved();
         self.own.rows_in += reading.rows;
         let rows = self.figures.node(self.reader.id);
         rows.rows_in += reading.rows + reading.skipped;
@@ -106,14 +105,16 @@ impl<'a> Scanner<'a> {
         horizon: EventTime,
         reading: &mut Reading,
     ) -> rillway_operators::Result<()> {
-        let Reader { setup, used, routes, .. } = self.reader;
+        let Reader { used, routes, .. } = self.reader;
         let mut steps: Vec<_> = routes.iter().map(|_| StepContext::new(context.tick, &context.tables)).collect();
         steps.iter_mut().for_each(|steps| steps.horizon = horizon);
         let rows_before = reading.rows;
-        let mut batches = context.runtime.block_on(setup.source.read(split, &self.scan))?;
+        let mut feed = match self.head_start.take(self.name, split) {
+            Some(feed) => feed,
+            None => Feed::open(self.reader, split, &self.scan, &context.runtime)?,
+        };
         loop {
-            let batch = context.runtime.block_on(batches.next()).transpose()?;
-            let Findings { skipped, unknown_keys, kept, passed_over, .. } = self.scan.report.take();
+            let (batch, Findings { skipped, unknown_keys, kept, passed_over, .. }) = feed.next(&context.runtime)?;
             reading.rows += passed_over;
             routes.iter().zip(&mut steps).for_each(|(route, steps)| route.pipeline.pass_over(passed_over, steps));
             reading.add(Reading { skipped, unknown_keys: unknown_keys.into_iter().collect(), ..Reading::default() });

@@ -8,7 +8,7 @@ use async_trait::async_trait;
 use futures::future::join_all;
 use rillway_connector::versioned::Versioned;
 use rillway_connector::{Budget, Cursor, Error, Position, Range, Result, Status};
-use rillway_storage::Folder;
+use rillway_storage::{FileInfo, Folder};
 use serde_json::json;
 use tokio::time::Instant;
 
@@ -37,6 +37,17 @@ pub(super) struct FileCursor {
     /// Set while the bound on bytes spreads one epoch's worth of files over several ranges: how many of them are done.
     files_before_cut: Option<u64>,
     sweeper: Option<Sweeper>,
+}
+
+/// What the next range would take from the queue.
+#[derive(Default)]
+struct Draft {
+    files: Vec<Piece>,
+    /// The files of which only the time has changed.
+    touched: Vec<FileInfo>,
+    /// For each file that leaves the queue, until when it is held back.
+    holds: Vec<Option<Until>>,
+    is_cut: bool,
 }
 
 impl FileCursor {
@@ -120,8 +131,14 @@ impl FileCursor {
         }
     }
 
-    /// Plans from the queue. The cursor changes only after the last wait, so a failure leaves it as it was.
-    async fn plan(&mut self, max_files: u64, mut left: Allowance) -> Result<Option<Range>> {
+    /// A guess gives up at a file that has changed or gone, so that only the real look warns of it.
+    async fn draft(&self, budget: Budget, is_guess: bool) -> Result<Draft> {
+        let (max_files, mut left) = match budget {
+            Budget::Unlimited => (u64::MAX, Allowance { rows: None, bytes: u64::MAX }),
+            Budget::Limited { rows, bytes } => {
+                (self.source.settings.max_files, Allowance { rows: rows.map(|rows| rows.max(1)), bytes })
+            }
+        };
         let (root, whole) = (&self.source.place.root, left.bytes);
         let (mut files, mut touched, mut holds) = (Vec::<Piece>::new(), Vec::new(), Vec::new());
         let (mut probes, mut is_cut) = (VecDeque::new(), false);
@@ -140,6 +157,10 @@ impl FileCursor {
                 probes.extend(join_all(next.map(|waiting| Input::probe(root, &waiting.file.name))).await);
             }
             let input = probes.pop_front().transpose()?.flatten();
+            let seen = self.ledger.files.get(&waiting.file.name);
+            if is_guess && input.as_ref().is_none_or(|input| seen.is_some_and(|seen| !seen.looks_like(&input.info))) {
+                return Ok(Draft::default());
+            }
             holds.push(match self.examine(waiting, input.as_ref(), left).await? {
                 Some(Outcome::Piece { piece, .. }) if piece.weight > left.bytes && !files.is_empty() => {
                     is_cut = true;
@@ -165,6 +186,12 @@ impl FileCursor {
                 None => None,
             });
         }
+        Ok(Draft { files, touched, holds, is_cut })
+    }
+
+    /// Plans from the queue. The cursor changes only after the last wait, so a failure leaves it as it was.
+    async fn plan(&mut self, budget: Budget) -> Result<Option<Range>> {
+        let Draft { files, touched, holds, is_cut } = self.draft(budget, false).await?;
         holds.into_iter().for_each(|hold| self.backlog.pop(hold));
         for file in touched {
             // Known at once, so that the next listing does not queue the file again.
@@ -217,15 +244,9 @@ impl FileCursor {
 #[async_trait]
 impl Cursor for FileCursor {
     async fn next(&mut self, budget: Budget) -> Result<Option<Range>> {
-        let (max_files, allowance) = match budget {
-            Budget::Unlimited => (u64::MAX, Allowance { rows: None, bytes: u64::MAX }),
-            Budget::Limited { rows, bytes } => {
-                (self.source.settings.max_files, Allowance { rows: rows.map(|rows| rows.max(1)), bytes })
-            }
-        };
         let is_listed = std::mem::take(&mut self.is_surveyed) || self.is_frozen;
         if (is_listed || budget != Budget::Unlimited)
-            && let Some(range) = self.plan(max_files, allowance).await?
+            && let Some(range) = self.plan(budget).await?
         {
             return Ok(Some(range));
         }
@@ -233,7 +254,12 @@ impl Cursor for FileCursor {
             return Ok(None);
         }
         self.list(false).await?;
-        self.plan(max_files, allowance).await
+        self.plan(budget).await
+    }
+
+    async fn peek(&mut self, budget: Budget) -> Option<Range> {
+        let Draft { files, is_cut, .. } = self.draft(budget, true).await.ok().filter(|it| !it.files.is_empty())?;
+        Some(Range(Plan { path: self.ledger.path.clone(), files, notes: self.notes.clone(), is_cut }.to_json()))
     }
 
     fn advance(&mut self, range: &Range) -> Result<()> {

@@ -44,6 +44,24 @@ async fn a_backlog_is_listed_once_and_each_range_reads_only_its_files() {
 }
 
 #[tokio::test]
+async fn a_peek_shows_the_next_range_and_leaves_odd_files_to_the_real_look() {
+    let dir = Dir::new();
+    (0..5).for_each(|id| dir.write_old(&format!("in/{id}"), json(id..id + 1), 1));
+    let source = dir.source(&[("max_files_per_epoch", "2")]).await;
+    let mut cursor = source.open(None).await.unwrap();
+    cursor.freeze().await.unwrap();
+    let peeked = cursor.peek(ALL).await.unwrap();
+    assert_eq!(read(&*source, &peeked).await.unwrap(), rows(0..2));
+    assert_eq!(cursor.next(ALL).await.unwrap(), Some(peeked));
+
+    assert_eq!(read(&*source, &cursor.peek(ALL).await.unwrap()).await.unwrap(), rows(2..4));
+    dir.remove("in/3");
+    assert_eq!(cursor.peek(ALL).await, None);
+    assert_eq!(drain(&*source, &mut *cursor).await.unwrap(), [rows(2..3), rows(4..5)].concat());
+    assert_eq!(cursor.peek(ALL).await, None);
+}
+
+#[tokio::test]
 async fn a_freeze_takes_the_newest_file_and_nothing_that_comes_later() {
     let dir = Dir::new();
     dir.write("in/a", json(0..2));

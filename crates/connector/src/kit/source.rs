@@ -142,7 +142,12 @@ impl Check<'_> {
     async fn finish(&self, mut cursor: Box<dyn Cursor>, budget: Budget) -> Result<Vec<Step>> {
         cursor.freeze().await?;
         let mut steps = Vec::new();
-        while let Some(range) = cursor.next(budget).await? {
+        loop {
+            let (position, peeked) = (cursor.position(), cursor.peek(budget).await);
+            assert_eq!(cursor.position(), position, "the position after `peek`");
+            let range = cursor.next(budget).await?;
+            assert!(peeked.is_none() || peeked == range, "`peek` gave {peeked:?}, and then `next` {range:?}");
+            let Some(range) = range else { break };
             let rows = self.rows(&range, 1).await?;
             if let Budget::Limited { rows: Some(most), .. } = budget {
                 assert!(rows.len() as u64 <= most, "a range of {} rows under {budget:?}", rows.len());

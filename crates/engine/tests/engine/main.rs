@@ -5,6 +5,7 @@ mod continuous;
 mod counter;
 mod dataframe;
 mod dictionaries;
+mod head_start;
 mod lookup;
 mod manual;
 mod processor;

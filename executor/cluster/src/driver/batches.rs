@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
@@ -18,7 +18,7 @@ use tokio::sync::watch;
 use super::answers::{Answers, Writers};
 use super::jobs::{Holder, Urgency, cores};
 use super::link::Link;
-use super::paces::{Paces, Sample};
+use super::shares::Shares;
 use super::stragglers::Stragglers;
 use crate::placement::{Role, bundle};
 use crate::protocol::{Duty, EpochDuty, Order, Share, Step, garbled, rounds};
@@ -37,8 +37,9 @@ pub(super) struct Batches {
     /// The files of the epochs that `saved` may not have yet.
     unsaved: VecDeque<(Epoch, BTreeMap<String, Vec<Segment>>)>,
     stragglers: Stragglers,
-    /// By source.
-    paces: BTreeMap<String, Paces>,
+    shares: Shares,
+    /// How much longer the last epoch took than its slowest reader.
+    lull: Duration,
     operators: Vec<OperatorProgress>,
     wakes_at: Option<EventTime>,
     /// The epoch that has run, with the watermark that its tasks worked out. The lock only makes it `Sync`.
@@ -56,7 +57,8 @@ impl Batches {
             saved: watch::channel(SavedState::default()).1,
             unsaved: VecDeque::new(),
             stragglers: Stragglers::default(),
-            paces: BTreeMap::new(),
+            shares: Shares::default(),
+            lull: Duration::ZERO,
             operators: Vec::new(),
             wakes_at: None,
             outcome: Mutex::default(),
@@ -85,13 +87,13 @@ impl Batches {
         stages.iter().flat_map(|&stage| self.link.stages.tables_of(stage)).map(of_table).collect()
     }
 
-    fn drafts(&self, duty: &Arc<EpochDuty>, shares: &[Share], weight: u64) -> Vec<Draft> {
+    fn drafts(&self, duty: &Arc<EpochDuty>, readers: &[Order], weight: u64) -> Vec<Draft> {
         let later = rounds(&self.link.stages).into_iter().map(|stages| (duty.partitions, self.files(&stages)));
         let draft = |(round, (tasks, files))| {
             let last = |task| self.last.get(&(round, task));
             let order = |task| match round {
-                0 => Order { task, share: shares.get(task).cloned(), base: None },
-                _ => Order { task, share: None, base: last(task).map(|(_, attempt)| *attempt) },
+                0 => readers.get(task).cloned().unwrap_or_default(),
+                _ => Order { task, base: last(task).map(|(_, attempt)| *attempt), ..Order::default() },
             };
             let owners = Vec::from_iter((0..tasks).map(|task| last(task).map(|(worker, _)| worker.clone())));
             Draft {
@@ -104,15 +106,17 @@ impl Batches {
         [(duty.readers, BTreeMap::new())].into_iter().chain(later).enumerate().map(draft).collect()
     }
 
-    async fn run(&mut self, duty: EpochDuty, shares: &[Share]) -> Result<Answers> {
-        let (duty, weight) = (Arc::new(duty), shares.iter().flat_map(|it| &it.splits).map(|split| split.weight).sum());
+    async fn run(&mut self, duty: EpochDuty, readers: &[Order]) -> Result<Answers> {
+        let (duty, weight) = (Arc::new(duty), readers.iter().flat_map(|it| &it.share).map(Share::weight).sum());
         // A backup of a task whose rows show at once would repeat them.
         let copies = if self.link.shows_at_once || duty.outlook.is_none() { Role::Repeat } else { Role::Backup };
         let urgency = Urgency { patience: self.stragglers.patience(weight), copies };
         *self.link.jobs.resting.lock() = self.stragglers.resting();
         let (work, began) = (duty.outlook.is_some().then(|| duty.step.epoch.to_string()), Instant::now());
-        let answers = self.link.jobs.run(|| self.drafts(&duty, shares, weight), &urgency, work).await?;
+        let answers = self.link.jobs.run(|| self.drafts(&duty, readers, weight), &urgency, work).await?;
         if duty.outlook.is_some() {
+            let reading = answers.reports.iter().take(duty.readers).map(|report| report.millis).fold(0.0, f64::max);
+            self.lull = began.elapsed().saturating_sub(Duration::from_micros((reading * 1_000.0) as u64));
             self.stragglers.note(weight, began.elapsed(), &answers);
             *self.link.jobs.resting.lock() = self.stragglers.resting();
         }
@@ -122,18 +126,6 @@ impl Batches {
             self.fit(report.grant.workers.clone());
         }
         Ok(answers)
-    }
-
-    fn note_paces(&mut self, shares: &[Share], answers: &Answers) {
-        for (name, paces) in &mut self.paces {
-            let own = shares.iter().zip(&answers.reports).filter(|(share, _)| share.source == *name);
-            let samples = Vec::from_iter(own.map(|(share, report)| Sample {
-                worker: &report.worker,
-                weight: share.splits.iter().map(|split| split.weight).sum(),
-                millis: report.figures.tasks.iter().map(|task| task.duration_ms).sum(),
-            }));
-            paces.note(&samples);
-        }
     }
 
     /// Takes the state files out of `answers`, and remembers them until the driver has them in its own list.
@@ -186,22 +178,23 @@ impl Executor for Batches {
         Ok(())
     }
 
+    fn machines(&self) -> usize {
+        if self.link.own_sinks.is_empty() { self.workers.len() } else { 1 }
+    }
+
+    fn lull(&self) -> Duration {
+        // Beside a local disk a job's pauses are too short to pay for keeping rows out of the cache.
+        if self.link.folder.is_remote() { self.lull } else { Duration::ZERO }
+    }
+
     async fn read(&mut self, work: &Work) -> Result<BTreeMap<String, Reading>> {
         let step = Step::of(work, self.link.table_files(work.processing_time).await?);
-        let (mut shares, cores) = (Vec::new(), cores(&self.workers));
-        for (name, source) in self.link.stages.sources() {
-            let Some(range) = work.ranges.get(name) else { continue };
-            let horizon = work.horizons.get(name).copied().unwrap_or(EventTime::MAX);
-            let worker = |number| self.last.get(&(0, shares.len() + number)).map(|(worker, _)| worker.as_str());
-            let workers = Vec::from_iter((0..cores.max(1)).map(worker));
-            let paces = self.paces.entry(name.clone()).or_default();
-            let runs = paces.share(source.as_ref(), range, &workers).await?.into_iter().enumerate();
-            shares.extend(runs.map(|(number, splits)| Share { source: name.clone(), number, splits, horizon }));
-        }
+        let worker_of = |task| self.last.get(&(0, task)).map(|(worker, _)| worker.as_str());
+        let readers = self.shares.orders(&self.link.stages, work, cores(&self.workers).max(1), worker_of).await?;
         let outlook = Some(work.outlook.clone().ok_or_else(|| garbled("an epoch has no outlook"))?);
-        let duty = EpochDuty { step, outlook, readers: shares.len().max(1), partitions: self.partitions };
-        let mut answers = self.run(duty, &shares).await?;
-        self.note_paces(&shares, &answers);
+        let duty = EpochDuty { step, outlook, readers: readers.len().max(1), partitions: self.partitions };
+        let mut answers = self.run(duty, &readers).await?;
+        self.shares.note(&readers, &answers);
 
         let (mut readings, mut tally) = (BTreeMap::new(), Tally::default());
         answers.add_readings(&mut readings);

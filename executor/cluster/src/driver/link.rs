@@ -37,7 +37,7 @@ pub(super) struct Link {
     pub(super) survey: JoinSet<Result<Vec<(String, usize)>>>,
     tables: Tables,
     /// The query's, in the checkpoint.
-    folder: Folder,
+    pub(super) folder: Folder,
     sinks: BTreeMap<String, Arc<dyn Sink>>,
     /// Where attempts leave files, and the task that deletes those of losers.
     littered: Vec<Folder>,

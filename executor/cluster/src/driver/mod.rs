@@ -10,6 +10,7 @@ mod link;
 mod losers;
 mod paces;
 mod relay;
+mod shares;
 mod stragglers;
 mod tables;
 

@@ -88,7 +88,7 @@ impl Stragglers {
         self.futility.note(took, self.patience(weight), !losers.is_empty());
         let (mut millis, mut slowest) = (0.0, Vec::new());
         for round in answers.rounds() {
-            let mut times = Vec::from_iter(round.iter().map(|report| report.millis));
+            let mut times = Vec::from_iter(round.iter().map(|report| report.millis + report.millis_ahead));
             times.sort_by(f64::total_cmp);
             millis += times[(times.len() - 1) / 2];
             slowest.extend(times.last());

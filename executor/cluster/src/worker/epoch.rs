@@ -7,13 +7,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Instant;
 
-use futures::future::try_join_all;
+use futures::future::{OptionFuture, try_join_all};
 use rillway_driver::{Error, Finishing, Reading, Result, state_folder};
 use rillway_operators::Chunk;
-use rillway_stages::{Context, Delivery, Outlet, Partition, Scanner, Stages, Tally};
+use rillway_stages::{Context, Delivery, HeadStart, Outlet, Partition, Scanner, Stages, Tally};
 use rillway_state::{Manifest, write_changes};
 use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 
+use super::ahead::ReadAhead;
 use super::run::LoadedRun;
 use super::sinks::{self, Carried};
 use super::{Done, Worker, failed};
@@ -29,6 +30,7 @@ pub(super) struct Slot {
     state: Option<(u64, Vec<(usize, Partition)>)>,
     /// A digest of all that it was given, and its result. A job that is submitted again costs only what it changes.
     last: Option<(u64, Done)>,
+    ahead: Option<ReadAhead>,
 }
 
 pub(super) struct Task {
@@ -121,12 +123,15 @@ impl Task {
         let watermark = outlook.map(|outlook| outlook.watermark(&readings));
         let context = self.run.context(stages, step, watermark.unwrap_or(step.watermark), &carried).await?;
 
+        let ahead = OptionFuture::from(slot.ahead.take().map(|ahead| ahead.stop(stages))).await;
+        let (head_start, time_ahead) = ahead.flatten().unwrap_or_default();
         let core = self.worker.cores.acquire().await;
         let (task, shared) = (Arc::clone(&self), Arc::clone(stages));
-        let compute = move || task.compute(&shared, &context, attempt, partitions, rows);
+        let compute = move || task.compute(&shared, &context, attempt, head_start, partitions, rows);
         let made = tokio::task::spawn_blocking(compute).await.map_err(|error| Error::Data(error.to_string()))?;
         drop(core);
         let Made { mut tally, readings, partitions, mut parcels, writers } = made?;
+        slot.ahead = self.order.upcoming.clone().map(|share| ReadAhead::start(stages, share));
 
         let (specs, writer) = (stages.tables(), stem(self.run.generation, step.epoch, attempt));
         let mut changed = tally.take_state();
@@ -145,6 +150,7 @@ impl Task {
         let report = Report {
             attempt,
             digest,
+            millis_ahead: time_ahead.as_secs_f64() * 1_000.0,
             readings,
             watermark,
             writers,
@@ -183,12 +189,13 @@ impl Task {
         stages: &Stages,
         context: &Context,
         attempt: u64,
+        head_start: HeadStart,
         mut partitions: Vec<(usize, Partition)>,
         mut rows: Vec<Parcel>,
     ) -> Result<Made> {
         let (mut made, outlet) = (Made::default(), first_outlet(self.earlier_tasks() + self.order.task, attempt));
         if let Some(share) = &self.order.share {
-            let mut scanner = Scanner::new(stages, &share.source, outlet).numbered(share.number);
+            let mut scanner = Scanner::new(stages, &share.source, outlet).numbered(share.number).after(head_start);
             made.readings.insert(share.source.clone(), scanner.read(context, &share.splits, share.horizon)?);
             self.send(scanner.finish(context)?, 0, &mut made)?;
         }

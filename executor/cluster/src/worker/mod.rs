@@ -1,5 +1,6 @@
 //! A worker: Ballista's executor, and what rillway keeps between its tasks.
 
+mod ahead;
 mod chores;
 mod cursors;
 mod epoch;
