@@ -13,6 +13,7 @@ import sys
 import tempfile
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -35,10 +36,10 @@ def pin(cluster: Cluster, name: str, cores: set[int]) -> None:
             os.sched_setaffinity(int(thread), cores)
 
 
-def scaling(binary: Path, data: Path, turns: int) -> None:
+def scaling(binary: Path, data: Path, turns: int, is_limited: bool) -> None:
     """Each worker has a core. The scheduler and the driver use the workers' cores, or else have the spare one too."""
     case, cores = seven.CASES["yahoo_json"], sorted(os.sched_getaffinity(0))[:2]
-    free = [str(binary)]
+    case, free = case if is_limited else replace(case, files_per_epoch=None), [str(binary)]
     with ExitStack() as stack:
         stack.callback(os.sched_setaffinity, 0, os.sched_getaffinity(0))
         os.sched_setaffinity(0, cores)
@@ -118,12 +119,13 @@ def main() -> None:
     parser.add_argument("--data", type=Path, help="scaling: its data. Without it that part is left out")
     parser.add_argument("--input", default="full", help="scaling: the folder of DATA to read (%(default)s)")
     parser.add_argument("--turns", type=int, default=10, help="scaling: how many runs a median is of (%(default)s)")
+    parser.add_argument("--default-epochs", action="store_true", help="scaling: set no limit on an epoch's files")
     parser.add_argument("--part", choices=["scaling", "costs", "straggler"], help="run only this part")
     parser.add_argument("--rows", type=int, default=50_000, help="straggler: the rows of a file (%(default)s)")
     options = parser.parse_args()
     binary = options.binary.resolve()
     if options.part in (None, "scaling") and options.data:
-        scaling(binary, options.data.resolve() / options.input, options.turns)
+        scaling(binary, options.data.resolve() / options.input, options.turns, not options.default_epochs)
     if options.part in (None, "costs"):
         costs(binary)
     if options.part in (None, "straggler"):

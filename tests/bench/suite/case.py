@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from workloads import Stream
+from workloads import PARTITIONS, Stream
 
 DELAY_SECONDS = 10
 
@@ -59,6 +59,8 @@ class Case:
     closed_after: int | None = None
     # For an answer that depends on the clock: DuckDB SQL over `answer` that gives the part which does not.
     invariant: str | None = None
+    # Without it, rillway's default bound on bytes cuts the epochs.
+    files_per_epoch: int | None = PARTITIONS
 
     @property
     def rows(self) -> int:

@@ -21,10 +21,10 @@ def quoted(path: Path) -> str:
 
 
 def job(case: Case, data: Path, sink: str = "connector = 'noop'") -> str:
+    limit = f", max_files_per_epoch = {case.files_per_epoch}" if case.files_per_epoch else ""
     statements = [
         f"CREATE SOURCE {view} ({stream.columns}, WATERMARK FOR ts DELAY '{DELAY_SECONDS} seconds') "
-        f"WITH (connector = 'file', path = {quoted(data / name)}, format = '{stream.format}', "
-        f"max_files_per_epoch = {PARTITIONS});"
+        f"WITH (connector = 'file', path = {quoted(data / name)}, format = '{stream.format}'{limit});"
         for view, (name, stream) in case.streams.items()
     ]
     statements += [
