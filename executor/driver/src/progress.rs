@@ -172,7 +172,8 @@ pub struct SinkProgress {
     pub num_output_rows: u64,
 }
 
-pub(crate) fn millis(duration: Duration) -> f64 {
+/// A duration as reports give it.
+pub fn millis(duration: Duration) -> f64 {
     duration.as_micros() as f64 / 1_000.0
 }
 

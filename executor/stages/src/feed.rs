@@ -58,7 +58,6 @@ pub struct HeadStart {
     source: String,
     /// With how long each has been read.
     feeds: Vec<(Split, Feed, Duration)>,
-    saved: Duration,
 }
 
 impl HeadStart {
@@ -88,20 +87,20 @@ impl HeadStart {
             let Ok(feed) = read else { break };
             feeds.push((split, feed, began.elapsed()));
         }
-        Self { source: source.to_owned(), feeds, saved: Duration::ZERO }
+        Self { source: source.to_owned(), feeds }
     }
 
-    pub(crate) fn take(&mut self, source: &str, split: &Split) -> Option<Feed> {
+    /// How long it took to read.
+    pub fn duration(&self) -> Duration {
+        self.feeds.iter().map(|(.., took)| took).sum()
+    }
+
+    /// What it has of `split`, and how long that took to read.
+    pub(crate) fn take(&mut self, source: &str, split: &Split) -> Option<(Feed, Duration)> {
         let at = self.feeds.iter().position(|(own, ..)| self.source == source && own == split)?;
         let (_, feed, took) = self.feeds.remove(at);
         tracing::debug!("{} batches of a split were read ahead", feed.early.iter().flat_map(|it| &it.0).count());
-        self.saved += took;
-        Some(feed)
-    }
-
-    /// How long it took to read what has been taken since the last call.
-    pub(crate) fn take_millis_saved(&mut self) -> f64 {
-        std::mem::take(&mut self.saved).as_micros() as f64 / 1_000.0
+        Some((feed, took))
     }
 }
 

@@ -6,7 +6,7 @@ use arrow::array::{ArrayRef, RecordBatch, StringArray};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use arrow::error::ArrowError;
 use rillway_connector::{BadRecord, EventTime, Findings, Scan, Split};
-use rillway_driver::progress::{Figures, TaskProgress};
+use rillway_driver::progress::{Figures, TaskProgress, millis};
 use rillway_driver::{Reading, Result};
 use rillway_operators::{Chunk, StepContext};
 
@@ -72,11 +72,11 @@ impl<'a> Scanner<'a> {
 
     /// Reads `splits`. Event times beyond `horizon` do not move the watermark.
     pub fn read(&mut self, context: &Context, splits: &[Split], horizon: EventTime) -> Result<Reading> {
-        let (mut reading, mut timed) = (Reading::default(), self.own.clone());
+        let (mut reading, mut timed) = (Reading::default(), TaskProgress::new(self.own.node, self.own.task));
         watched(context, self.name, &mut timed, || {
             context.enter(|| splits.iter().try_for_each(|split| self.read_split(context, split, horizon, &mut reading)))
         })?;
-        self.own.duration_ms = timed.duration_ms + self.head_start.take_millis_saved();
+        self.own.duration_ms += timed.duration_ms;
         self.own.rows_in += reading.rows;
         let rows = self.figures.node(self.reader.id);
         rows.rows_in += reading.rows + reading.skipped;
@@ -110,7 +110,10 @@ impl<'a> Scanner<'a> {
         steps.iter_mut().for_each(|steps| steps.horizon = horizon);
         let rows_before = reading.rows;
         let mut feed = match self.head_start.take(self.name, split) {
-            Some(feed) => feed,
+            Some((feed, took)) => {
+                self.own.duration_ms += millis(took);
+                feed
+            }
             None => Feed::open(self.reader, split, &self.scan, &context.runtime)?,
         };
         loop {

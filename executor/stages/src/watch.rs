@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use rillway_driver::Result;
-use rillway_driver::progress::TaskProgress;
+use rillway_driver::progress::{TaskProgress, millis};
 
 use crate::Context;
 
@@ -21,12 +21,12 @@ pub(crate) fn watched<T>(
     let _task = tracing::error_span!(parent: &context.span, "task", node, task, operator).entered();
     let result = step();
     let took = began.elapsed();
-    figures.duration_ms += took.as_micros() as f64 / 1_000.0;
+    figures.duration_ms += millis(took);
     match &result {
         // Whoever started the query reports the failure. This says where it was.
         Err(error) => tracing::info!("the task failed: {error}"),
         Ok(_) if took >= SLOW => tracing::info!("the task took {:.1} s", took.as_secs_f64()),
-        Ok(_) => tracing::trace!(ms = took.as_micros() as f64 / 1_000.0, "the task ran"),
+        Ok(_) => tracing::trace!(ms = millis(took), "the task ran"),
     }
     result
 }

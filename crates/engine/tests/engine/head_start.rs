@@ -24,7 +24,7 @@ struct Scans {
     splits: Vec<Split>,
 }
 
-#[derive(Debug, Default, PartialEq)]
+#[derive(Debug, PartialEq)]
 struct Found {
     ids: Vec<(i64,)>,
     dead_letters: u64,

@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use rillway_connector::{Range, Source, Split};
 use rillway_driver::Result;
+use rillway_driver::progress::millis;
 use rillway_stages::{share_in_proportion, share_splits};
 
 /// A worker's share stays within this factor of an even one. One that is slower still is left to backups.
@@ -58,7 +59,7 @@ impl Paces {
         };
         let began = Instant::now();
         let splits = source.split(range, 2 * workers.len()).await?;
-        self.cutting_millis = self.cutting_millis.midpoint(began.elapsed().as_secs_f64() * 1_000.0);
+        self.cutting_millis = self.cutting_millis.midpoint(millis(began.elapsed()));
         Ok(share_in_proportion(splits, &speeds))
     }
 

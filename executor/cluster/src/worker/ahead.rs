@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Duration, Instant};
 
 use rillway_stages::{HeadStart, Stages};
 use tokio::runtime::Handle;
@@ -17,7 +16,7 @@ const MAX_BYTES: usize = 32 << 20;
 pub(super) struct ReadAhead {
     stages: Arc<Stages>,
     is_over: Arc<AtomicBool>,
-    reading: JoinHandle<(HeadStart, Duration)>,
+    reading: JoinHandle<HeadStart>,
 }
 
 impl ReadAhead {
@@ -30,14 +29,13 @@ impl ReadAhead {
             bytes < MAX_BYTES && !has_ended.load(Ordering::Relaxed)
         };
         let reading = spawn_blocking(move || {
-            let (began, _span) = (Instant::now(), span.enter());
-            (HeadStart::read(&shared, &source, splits, &Handle::current(), goes_on), began.elapsed())
+            span.in_scope(|| HeadStart::read(&shared, &source, splits, &Handle::current(), goes_on))
         });
         Self { stages: Arc::clone(stages), is_over, reading }
     }
 
-    /// What has been read for a task of `stages`, and how long that took.
-    pub(super) async fn stop(mut self, stages: &Arc<Stages>) -> Option<(HeadStart, Duration)> {
+    /// What has been read for a task of `stages`.
+    pub(super) async fn stop(mut self, stages: &Arc<Stages>) -> Option<HeadStart> {
         self.is_over.store(true, Ordering::Relaxed);
         if Arc::ptr_eq(&self.stages, stages) { (&mut self.reading).await.ok() } else { None }
     }

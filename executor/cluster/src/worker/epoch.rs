@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use futures::future::{OptionFuture, try_join_all};
+use rillway_driver::progress::millis;
 use rillway_driver::{Error, Finishing, Reading, Result, state_folder};
 use rillway_operators::Chunk;
 use rillway_stages::{Context, Delivery, HeadStart, Outlet, Partition, Scanner, Stages, Tally};
@@ -89,7 +90,7 @@ impl Task {
             Some((_, done)) => done,
             None => {
                 let mut done = Arc::new(self).attempt(&stages, &mut slot, &own, notes, rows).await?;
-                (done.report.lineage, done.report.millis) = (lineage, began.elapsed().as_secs_f64() * 1_000.0);
+                (done.report.lineage, done.report.millis) = (lineage, millis(began.elapsed()));
                 done
             }
         };
@@ -124,7 +125,8 @@ impl Task {
         let context = self.run.context(stages, step, watermark.unwrap_or(step.watermark), &carried).await?;
 
         let ahead = OptionFuture::from(slot.ahead.take().map(|ahead| ahead.stop(stages))).await;
-        let (head_start, time_ahead) = ahead.flatten().unwrap_or_default();
+        let head_start = ahead.flatten().unwrap_or_default();
+        let millis_ahead = millis(head_start.duration());
         let core = self.worker.cores.acquire().await;
         let (task, shared) = (Arc::clone(&self), Arc::clone(stages));
         let compute = move || task.compute(&shared, &context, attempt, head_start, partitions, rows);
@@ -150,7 +152,7 @@ impl Task {
         let report = Report {
             attempt,
             digest,
-            millis_ahead: time_ahead.as_secs_f64() * 1_000.0,
+            millis_ahead,
             readings,
             watermark,
             writers,
