@@ -43,7 +43,7 @@ def scaling(binary: Path, data: Path, turns: int, is_limited: bool) -> None:
     with ExitStack() as stack:
         stack.callback(os.sched_setaffinity, 0, os.sched_getaffinity(0))
         os.sched_setaffinity(0, cores)
-        clusters = tight, helped, both = [stack.enter_context(Cluster(binary, size)) for size in (1, 1, 2)]
+        clusters = tight, helped, both = [stack.enter_context(Cluster(binary, size, is_gentle=True)) for size in (1, 1, 2)]
         for number, core in enumerate(cores):
             pin(both, f"w{number}", {core})
         runs: dict[str, list[Figures]] = {}
@@ -72,7 +72,7 @@ def scaling(binary: Path, data: Path, turns: int, is_limited: bool) -> None:
     # The first turn warms the workers up.
     seconds = {name: statistics.median(run["seconds"] for run in own[1:]) for name, own in runs.items()}
     for name, time in seconds.items():
-        print(f"yahoo_json, {name}: {time:.2f} s. Two workers are {time / seconds['two workers']:.2f}x as fast")
+        print(f"yahoo_json, {name}: {time:.3f} s. Two workers are {time / seconds['two workers']:.2f}x as fast")
     ceiling = seconds["one process on one core"] / seconds["each of two such"]
     print(f"the machine's ceiling is {ceiling:.2f}x, and workers loaded state {loads} times")
 
@@ -86,7 +86,7 @@ def epoch_ms(job: Job, orders: Orders, epochs: int) -> float:
 
 
 def costs(binary: Path) -> None:
-    with Cluster(binary, 2) as cluster:
+    with Cluster(binary, 2, is_gentle=True) as cluster:
         plans = [("no shuffle", COPY, 2), *(("one shuffle", BY_ITEM, count) for count in (2, 4, 16, 64, 200))]
         for name, query, partitions in [*plans, ("two shuffles", TOTALS, 4)]:
             flags = ["--cluster", cluster.url, "--partitions", str(partitions)]
@@ -98,7 +98,7 @@ def costs(binary: Path) -> None:
 
 
 def straggler(binary: Path, rows: int) -> None:
-    with Cluster(binary, 3) as cluster, Job(binary, job_text(BY_ITEM, NOWHERE), ["--cluster", cluster.url]) as job:
+    with Cluster(binary, 3, is_gentle=True) as cluster, Job(binary, job_text(BY_ITEM, NOWHERE), ["--cluster", cluster.url]) as job:
         orders, medians = Orders(job, rows=rows, repeats=False), []
         orders.add(4 * 30)
         for is_slowed in (False, True):

@@ -65,7 +65,7 @@ def state_stays_warm_and_follows_workers_as_they_come_and_go(binary: Path) -> No
     with Cluster(binary) as cluster, Job(binary, job_text(TOTALS), on(cluster, "--partitions", "6")) as job:
         orders = Orders(job)
         job.start("--listen", f"127.0.0.1:{port}")
-        for _ in range(12):
+        for _ in range(17):
             feed(job, orders)
         # On a loaded machine a backup may move a partition, and says so.
         logs = [cluster.log(name) for name in ("w0", "w1")]
@@ -91,22 +91,46 @@ def state_stays_warm_and_follows_workers_as_they_come_and_go(binary: Path) -> No
 
 
 def a_backlog_is_read_ahead_and_a_bad_file_fails_only_its_own_epoch(binary: Path) -> None:
-    with (
-        running(moto.Service) as s3,
-        Cluster(binary, env={"AWS_ENDPOINT": s3.endpoint}, log_level="debug") as cluster,
-        Job(binary, job_text(TOTALS), on(cluster, "--checkpoint", f"s3://{moto.BUCKET}/ck"), cluster.env) as job,
-    ):
-        orders = Orders(job)
-        orders.add(40)
-        good = orders.sent
-        (job.folder / "in/bad.json").write_text('{"id": "seven"}\n')
-        said = job.run_failing()
-        assert "in/bad.json line 1" in said and job.input_rows() == good, said
-        assert re.search(r"[1-9]\d* batches of a split were read ahead", cluster.log("w0") + cluster.log("w1"))
-        (job.folder / "in/bad.json").unlink()
-        orders.add(12)
-        finish(job)
-        orders.assert_totals()
+    ways = [
+        ("totals", TOTALS, "rows were read ahead", Orders.assert_totals),
+        ("copy", COPY, "batches of a split wait decoded", Orders.assert_copy),
+    ]
+    for name, query, sign, check in ways:
+        with (
+            running(moto.Service) as s3,
+            Cluster(binary, env={"AWS_ENDPOINT": s3.endpoint}, log_level="debug") as cluster,
+            Job(binary, job_text(query), on(cluster, "--checkpoint", f"s3://{moto.BUCKET}/{name}"), cluster.env) as job,
+        ):
+            orders = Orders(job)
+            orders.add(40)
+            good = orders.sent
+            (job.folder / "in/bad.json").write_text('{"id": "seven"}\n')
+            said = job.run_failing()
+            assert "in/bad.json line 1" in said and job.input_rows() == good, said
+            assert re.search(rf"[1-9]\d* {sign}", cluster.log("w0") + cluster.log("w1"))
+            (job.folder / "in/bad.json").unlink()
+            orders.add(12)
+            finish(job)
+            check(orders, None)
+
+
+def rows_that_were_read_ahead_are_late_as_in_one_process(binary: Path) -> None:
+    query = "SELECT unix_seconds(window.start) AS start, count(*) AS n FROM orders GROUP BY window(ts, '1 minute')"
+    with Cluster(binary, log_level="debug") as cluster:
+        results = []
+        for flags in [[], on(cluster)]:
+            with Job(binary, job_text(query), flags) as job:
+                orders = Orders(job, repeats=False)
+                for _ in range(12):
+                    orders.add(3)
+                    # From the sixth epoch on, a row for each of the last ten minutes. Some have only just become late.
+                    orders.add_again(range(orders.files - 20, orders.files, 2) if orders.files > 20 else [orders.files - 1])
+                finish(job)
+                late = [epoch["stateOperators"][0]["numRowsDroppedByWatermark"] for epoch in job.progress()]
+                results.append((sorted((row["start"], row["n"]) for row in orders.output()), late))
+        assert results[0] == results[1] and sum(results[0][1]) > 0, results
+        log = cluster.log("w0") + cluster.log("w1")
+        assert re.search(r"[1-9]\d* rows were read ahead", log) and "is read again" in log
 
 
 def an_epoch_takes_128_mb_for_each_worker(binary: Path) -> None:
@@ -376,6 +400,7 @@ if __name__ == "__main__":
             what_workers_wrote_is_rolled_back_and_queried,
             state_stays_warm_and_follows_workers_as_they_come_and_go,
             a_backlog_is_read_ahead_and_a_bad_file_fails_only_its_own_epoch,
+            rows_that_were_read_ahead_are_late_as_in_one_process,
             an_epoch_takes_128_mb_for_each_worker,
             a_worker_that_cannot_plan_the_job_refuses_it_before_there_is_input,
             random_faults_with_the_checkpoint_on_s3_change_no_row,

@@ -14,7 +14,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Self
 
@@ -25,7 +25,10 @@ from services import clean_environment, free_port, is_listening
 
 
 class Cluster:
-    """Use it in a `with` block. Its processes have a working directory of their own, and workers are named w0, w1…"""
+    """Use it in a `with` block. Its processes have a working directory of their own, and workers are named w0, w1…
+
+    A gentle one lets its workers end by themselves, so they can keep shuffled rows where they do by default.
+    """
 
     def __init__(
         self,
@@ -36,12 +39,13 @@ class Cluster:
         port: int = 0,
         timeout: int = 10,
         log_level: str = "info",
+        is_gentle: bool = False,
     ) -> None:
         self._temporary = tempfile.TemporaryDirectory(prefix="rillway-cluster-", ignore_cleanup_errors=True)
         self.binary, self.folder, self.port = binary.resolve(), Path(self._temporary.name), port or free_port()
         self.env = clean_environment(env) if env is not None else dict(os.environ)
         self.url, self.cores, self.timeout, self.size = f"http://127.0.0.1:{self.port}", cores, timeout, workers
-        self.log_level = log_level
+        self.log_level, self.is_gentle = log_level, is_gentle
         self.processes: dict[str, subprocess.Popen[bytes]] = {}
 
     def __enter__(self) -> Self:
@@ -55,6 +59,13 @@ class Cluster:
         return self
 
     def __exit__(self, *_: object) -> None:
+        if self.is_gentle:
+            workers = [process for name, process in self.processes.items() if name != "scheduler"]
+            for worker in workers:
+                worker.terminate()
+            for worker in workers:
+                with suppress(subprocess.TimeoutExpired):
+                    worker.wait(5)
         for name in list(self.processes):
             self.kill(name)
         self._temporary.cleanup()
@@ -66,7 +77,8 @@ class Cluster:
     def start_worker(self, name: str) -> None:
         """Returns once the worker has joined."""
         joined = self.log(name).count("has joined")
-        flags = [f"--scheduler={self.url}", f"--name={name}", f"--cores={self.cores}", f"--dir={self.folder}"]
+        flags = [f"--scheduler={self.url}", f"--name={name}", f"--cores={self.cores}"]
+        flags += [] if self.is_gentle else [f"--dir={self.folder}"]
         self._start(name, ["worker", *flags, f"--log-level={self.log_level}"])
         wait_until(lambda: self._lives(name) and self.log(name).count("has joined") > joined, name, every=0.02)
 
@@ -124,7 +136,7 @@ def main() -> int:
     port = options.port or (0 if options.check else 50050)
     if port and is_listening(port):
         parser.error(f"port {port} is in use. Choose another with --port")
-    with Cluster(options.binary, options.workers, options.cores, port=port) as cluster:
+    with Cluster(options.binary, options.workers, options.cores, port=port, is_gentle=True) as cluster:
         if options.check:
             return subprocess.call([sys.executable, options.check, cluster.binary, "--", "--cluster", cluster.url])
         print(f"The logs are in {cluster.folder}. Press Ctrl-C to stop. To run a job:\n")

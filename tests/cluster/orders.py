@@ -3,6 +3,7 @@
 import json
 import random
 from collections import Counter
+from collections.abc import Iterable
 from pathlib import Path
 
 from harness import Job, Json
@@ -42,6 +43,12 @@ class Orders:
                 ids += random.Random(self.files).sample(range(ids[0] - self.rows, ids[0]), self.rows // 10)
             self._write(self.folder / f"in/{self.files:05}.json", [self._order(number) for number in ids])
             self.files, self.sent = self.files + 1, self.sent + len(ids)
+
+    def add_again(self, files: Iterable[int]) -> None:
+        """Adds a file that has the first order of each of `files`."""
+        rows = [self._order(file * self.rows) for file in files]
+        self._write(self.folder / f"in/{self.files:05}.json", rows)
+        self.files, self.sent = self.files + 1, self.sent + len(rows)
 
     def assert_totals(self, rows: list[Json] | None = None) -> None:
         counts, totals = Counter[tuple[str, int]](), Counter[tuple[str, int]]()

@@ -11,6 +11,7 @@ use rillway::{Error, Folder, Job, QueryHandle, Registry, Result, RunOptions, Tri
 use tokio::sync::mpsc;
 
 use crate::arguments::{Command, JobFile, Run};
+use crate::cluster::Submission;
 use crate::connectors::registry;
 use crate::progress::Reporter;
 
@@ -81,6 +82,11 @@ async fn run(arguments: Run, bars: &MultiProgress) -> Result<()> {
     let Run { file, cluster, checkpoint, partitions, progress, drain, allow_drop, .. } = arguments;
     let mut signals = crate::signals::listen()?;
     let (name, sql) = read(&file.job)?;
+    // The cluster is reached while the job is planned.
+    let connecting = cluster.map(|url| {
+        let (name, sql, settings, checkpoint) = (name.clone(), sql.clone(), file.settings.clone(), checkpoint.clone());
+        tokio::spawn(crate::cluster::connect(url, Submission { name, sql, settings, checkpoint, partitions }))
+    });
     let start = async {
         let connectors = server.as_ref().map_or_else(|| connectors(bars), |it| it.registry().clone());
         let job = Job::load(&sql, &name, connectors, file.settings.clone()).await?;
@@ -90,10 +96,8 @@ async fn run(arguments: Run, bars: &MultiProgress) -> Result<()> {
         options.partitions = partitions.map_or(options.partitions, usize::from);
         options.allow_drop = allow_drop;
         (options.trigger, options.executor, options.drain) = (trigger, executor, drain);
-        if let Some(url) = &cluster {
-            let (settings, checkpoint) = (&file.settings, checkpoint.as_deref());
-            let job = crate::cluster::Submission { name: &name, sql: &sql, settings, checkpoint, partitions };
-            options.site = Some(crate::cluster::connect(url, job).await?);
+        if let Some(connecting) = connecting {
+            options.site = Some(connecting.await.map_err(|error| Error::Failed(error.to_string()))??);
         }
         // A server has the metrics follow its queries itself.
         options.observer = crate::telemetry::observer().filter(|_| server.is_none());

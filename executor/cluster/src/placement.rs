@@ -25,7 +25,7 @@ use crate::round::RoundExec;
 pub(crate) const SLOTS_PER_CORE: usize = 16;
 /// How often Ballista tries a task that fails on its storage.
 pub(crate) const TRIES: usize = 4;
-/// Ballista sends each task every setting of its session. Workers know their own, so this has as few as can be.
+/// Ballista lists every setting of a session for each task. Workers know their own, so this has as few as can be.
 static SETTINGS: LazyLock<Arc<SessionConfig>> = LazyLock::new(Arc::default);
 
 /// What the driver knows that bears on placement.

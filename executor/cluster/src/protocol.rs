@@ -64,6 +64,12 @@ pub(crate) struct Run {
 }
 
 impl Run {
+    /// One that is of no query yet.
+    pub(crate) fn of(job: JobFile) -> Self {
+        let (query, query_id) = Default::default();
+        Self { job, query, query_id, generation: Generation(0), is_continuous: false, plan: 0 }
+    }
+
     /// What a sink is told on a worker. `folder` is the query's.
     pub(crate) fn sink_context(&self, folder: &Folder, sink: &str) -> SinkContext {
         let (query_id, scratch) = (self.query_id.clone(), sink_folder(folder, sink));

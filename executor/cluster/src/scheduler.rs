@@ -1,15 +1,23 @@
 //! Ballista's scheduler, with rillway's codec and placement, and with timings fit for a job an epoch.
 
+use std::collections::HashSet;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use ballista_core::JobId;
 use ballista_core::config::TaskSchedulingPolicy;
+use ballista_core::serde::protobuf::MultiTaskDefinition;
+use ballista_core::serde::scheduler::ExecutorMetadata;
+use ballista_core::serde::{BallistaCodec, BallistaLogicalExtensionCodec};
 use ballista_scheduler::cluster::{BallistaCluster, ClusterStateEvent};
 use ballista_scheduler::config::{SchedulerConfig, TaskDistributionPolicy};
-use ballista_scheduler::scheduler_process::{create_scheduler, start_grpc_service_with_listener};
-use ballista_scheduler::scheduler_server::JobIdGenerator;
+use ballista_scheduler::metrics::default_metrics_collector;
+use ballista_scheduler::scheduler_process::start_grpc_service_with_listener;
+use ballista_scheduler::scheduler_server::{JobIdGenerator, SchedulerServer};
+use ballista_scheduler::state::executor_manager::ExecutorManager;
+use ballista_scheduler::state::task_manager::TaskLauncher;
 use datafusion::execution::SessionStateBuilder;
 use datafusion_proto::protobuf::{LogicalPlanNode, PhysicalPlanNode};
 use futures::StreamExt;
@@ -98,7 +106,6 @@ impl Scheduler {
             grpc_server_max_decoding_message_size: MAX_MESSAGE_BYTES,
             grpc_server_max_encoding_message_size: MAX_MESSAGE_BYTES,
             grpc_client_max_message_size: MAX_MESSAGE_BYTES,
-            override_physical_codec: Some(Arc::new(Codec::default())),
             // A session is made for each job, and rillway's plans name no function.
             override_session_builder: Some(Arc::new(|config| {
                 Ok(SessionStateBuilder::new().with_config(config).build())
@@ -114,7 +121,15 @@ impl Scheduler {
                     announce(&change);
                 }
             });
-            let scheduler = create_scheduler::<LogicalPlanNode, PhysicalPlanNode>(cluster, Arc::new(config)).await?;
+            let codec = BallistaCodec::<LogicalPlanNode, PhysicalPlanNode>::new(
+                Arc::new(BallistaLogicalExtensionCodec::default()),
+                Arc::new(Codec::default()),
+            );
+            let (own, metrics) = (config.scheduler_endpoint(), default_metrics_collector()?);
+            let launcher = Arc::new(Launcher { scheduler: own.clone() });
+            let mut scheduler =
+                SchedulerServer::new_with_task_launcher(own, cluster, codec, Arc::new(config), metrics, launcher);
+            scheduler.init().await?;
             start_grpc_service_with_listener(self.listener, scheduler).await
         };
         serve.await.map_err(|cause| Error::Failed(format!("the scheduler failed: {cause}")))
@@ -128,6 +143,24 @@ struct JobIds;
 impl JobIdGenerator for JobIds {
     async fn next_id(&self) -> String {
         uuid::Uuid::new_v4().simple().to_string()
+    }
+}
+
+/// Sends tasks without DataFusion's settings, which are most of a small task's bytes, and which none uses.
+struct Launcher {
+    scheduler: String,
+}
+
+#[async_trait]
+impl TaskLauncher for Launcher {
+    async fn launch_tasks(
+        &self,
+        worker: &ExecutorMetadata,
+        mut tasks: Vec<MultiTaskDefinition>,
+        workers: &ExecutorManager,
+    ) -> ballista_core::error::Result<HashSet<JobId>> {
+        tasks.iter_mut().for_each(|task| task.props.clear());
+        workers.launch_multi_task(&worker.id, tasks, self.scheduler.clone()).await
     }
 }
 

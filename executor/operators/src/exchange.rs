@@ -63,6 +63,11 @@ impl<'a> Exchange<'a> {
         self.collector.push(chunk, &mut |chunk| self.dealer.deal(&chunk))
     }
 
+    /// See [`Collector::move_to`].
+    pub fn move_to(&mut self, tick: &Tick) -> bool {
+        self.collector.move_to(tick)
+    }
+
     /// Ends the task's input.
     pub fn finish(mut self) -> Result<Shuffled> {
         let late = self.collector.finish(&mut |chunk| self.dealer.deal(&chunk))?;

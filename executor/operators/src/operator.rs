@@ -91,6 +91,12 @@ pub trait Collector {
     /// Takes rows.
     fn push(&mut self, chunk: Chunk, out: Output<'_>) -> Result<()>;
 
+    /// Goes on under a later epoch's `tick`, and says whether its rows so far would have fared the same under that. If
+    /// not, it is of no more use.
+    fn move_to(&mut self, _tick: &Tick) -> bool {
+        false
+    }
+
     /// Yields what it still holds, and says how many rows were late.
     fn finish(self: Box<Self>, out: Output<'_>) -> Result<u64>;
 }
@@ -145,15 +151,18 @@ pub fn operator(node: &Node, stateful: &Stateful) -> Result<Arc<dyn Operator>> {
 /// A collector that only drops late rows.
 #[derive(Default)]
 pub(crate) struct OnTime {
-    /// The column, and the time at or before which it is late.
-    limit: Option<(usize, i64)>,
+    time: Option<(usize, i64)>,
+    /// The time at or before which it is late, and the earliest that was not.
+    limit: i64,
+    earliest: Option<i64>,
     pub(crate) late: u64,
 }
 
 impl OnTime {
     /// `time` is the column, and how far the watermark is held back for it.
     pub(crate) fn new(time: Option<(usize, i64)>, tick: &Tick) -> Self {
-        Self { limit: time.map(|(column, lag)| (column, tick.previous_watermark.minus(lag).0)), late: 0 }
+        let limit = time.map_or(i64::MIN, |(_, lag)| tick.previous_watermark.minus(lag).0);
+        Self { time, limit, earliest: None, late: 0 }
     }
 
     /// Drops the rows whose state, kept by the time in `column`, `release` has already freed.
@@ -161,21 +170,29 @@ impl OnTime {
         Self::new(if let Release::Watermark { lag } = release { Some((column, lag)) } else { None }, tick)
     }
 
-    pub(crate) fn filter(&mut self, chunk: Chunk) -> Result<Chunk> {
-        let Some((column, limit)) = self.limit else { return Ok(chunk) };
-        let times = times(&chunk.rows, column);
-        if min(times).is_none_or(|earliest| earliest > limit) {
-            return Ok(chunk);
+    pub(crate) fn filter(&mut self, mut chunk: Chunk) -> Result<Chunk> {
+        let Some((column, _)) = self.time else { return Ok(chunk) };
+        let all = times(&chunk.rows, column);
+        let mut earliest = min(all);
+        if earliest.is_some_and(|earliest| earliest <= self.limit) {
+            let rows = keep(&chunk.rows, |row| !is_due(all, row, self.limit))?;
+            self.late += (all.len() - rows.num_rows()) as u64;
+            earliest = min(times(&rows, column));
+            chunk.rows = rows;
         }
-        let rows = keep(&chunk.rows, |row| !is_due(times, row, limit))?;
-        self.late += (times.len() - rows.num_rows()) as u64;
-        Ok(Chunk { rows, ..chunk })
+        self.earliest = self.earliest.into_iter().chain(earliest).min();
+        Ok(chunk)
     }
 }
 
 impl Collector for OnTime {
     fn push(&mut self, chunk: Chunk, out: Output<'_>) -> Result<()> {
         out(self.filter(chunk)?)
+    }
+
+    fn move_to(&mut self, tick: &Tick) -> bool {
+        self.limit = Self::new(self.time, tick).limit;
+        self.earliest.is_none_or(|earliest| earliest > self.limit)
     }
 
     fn finish(self: Box<Self>, _out: Output<'_>) -> Result<u64> {

@@ -68,6 +68,10 @@ impl Collector for First {
         out(Chunk::insert(rows))
     }
 
+    fn move_to(&mut self, _tick: &Tick) -> bool {
+        true
+    }
+
     fn finish(self: Box<Self>, _out: Output<'_>) -> Result<u64> {
         Ok(0)
     }

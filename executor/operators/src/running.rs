@@ -245,6 +245,10 @@ impl Collector for Timed {
         self.0.push(Chunk::insert(keep(&chunk.rows, |row| times.is_valid(row))?), out)
     }
 
+    fn move_to(&mut self, tick: &Tick) -> bool {
+        self.0.move_to(tick)
+    }
+
     fn finish(self: Box<Self>, _out: Output<'_>) -> Result<u64> {
         Ok(self.0.late)
     }

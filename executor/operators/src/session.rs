@@ -130,6 +130,10 @@ impl Collector for Gather<'_> {
         if self.rows >= GATHERED_ROWS { self.flush(out) } else { Ok(()) }
     }
 
+    fn move_to(&mut self, tick: &Tick) -> bool {
+        self.on_time.move_to(tick)
+    }
+
     fn finish(mut self: Box<Self>, out: Output<'_>) -> Result<u64> {
         self.flush(out)?;
         Ok(self.on_time.late)

@@ -216,6 +216,10 @@ impl Collector for Heats<'_> {
         out(Chunk::insert(self.top.contenders(self.on_time.filter(chunk)?.rows)?))
     }
 
+    fn move_to(&mut self, tick: &Tick) -> bool {
+        self.on_time.move_to(tick)
+    }
+
     fn finish(self: Box<Self>, _out: Output<'_>) -> Result<u64> {
         Ok(self.on_time.late)
     }

@@ -47,6 +47,11 @@ impl Feed {
         self.early.pop_front().map_or_else(|| self.fetch(runtime), Ok)
     }
 
+    /// Has `portion` come next.
+    pub(crate) fn put_back(&mut self, portion: Portion) {
+        self.early.push_front(portion);
+    }
+
     fn fetch(&mut self, runtime: &Handle) -> Result<Portion> {
         Ok((runtime.block_on(self.rest.next()).transpose()?, self.report.take()))
     }
@@ -90,16 +95,16 @@ impl HeadStart {
         Self { source: source.to_owned(), feeds }
     }
 
-    /// How long it took to read.
-    pub fn duration(&self) -> Duration {
-        self.feeds.iter().map(|(.., took)| took).sum()
+    /// The rest of a split whose reading was broken off.
+    pub(crate) fn rest_of(source: &str, split: &Split, feed: Feed) -> Self {
+        Self { source: source.to_owned(), feeds: vec![(split.clone(), feed, Duration::ZERO)] }
     }
 
     /// What it has of `split`, and how long that took to read.
     pub(crate) fn take(&mut self, source: &str, split: &Split) -> Option<(Feed, Duration)> {
         let at = self.feeds.iter().position(|(own, ..)| self.source == source && own == split)?;
         let (_, feed, took) = self.feeds.remove(at);
-        tracing::debug!("{} batches of a split were read ahead", feed.early.iter().flat_map(|it| &it.0).count());
+        tracing::debug!("{} batches of a split wait decoded", feed.early.iter().flat_map(|it| &it.0).count());
         Some((feed, took))
     }
 }

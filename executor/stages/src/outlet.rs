@@ -4,7 +4,7 @@ use futures::FutureExt;
 use rillway_connector::Writer;
 use rillway_driver::Finishing;
 use rillway_driver::progress::Figures;
-use rillway_operators::{Chunk, Error, Exchange, Result, Shuffled};
+use rillway_operators::{Chunk, Error, Exchange, Result, Shuffled, Tick};
 
 use crate::context::failure;
 use crate::stages::Destination;
@@ -75,6 +75,16 @@ impl<'a> Outlet<'a> {
             }
         }
         .push(chunk)
+    }
+
+    /// See [`Exchange::move_to`].
+    pub(crate) fn move_to(&mut self, tick: &Tick) -> bool {
+        self.exchange.as_mut().is_none_or(|exchange| exchange.move_to(tick))
+    }
+
+    /// Forgets the rows that are bound for a stage.
+    pub(crate) fn clear(&mut self) {
+        self.exchange = None;
     }
 
     /// Opens the writer now, if the route ends in a sink.

@@ -1,6 +1,7 @@
 //! The task that reads some splits of a source and sends their rows down each of the source's routes.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use arrow::array::{ArrayRef, RecordBatch, StringArray};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
@@ -8,10 +9,12 @@ use arrow::error::ArrowError;
 use rillway_connector::{BadRecord, EventTime, Findings, Scan, Split};
 use rillway_driver::progress::{Figures, TaskProgress, millis};
 use rillway_driver::{Reading, Result};
+use rillway_functions::clock_reads;
 use rillway_operators::{Chunk, StepContext};
 
 use crate::feed::{Feed, scan_of};
 use crate::graph::count;
+use crate::lead::Lead;
 use crate::stages::Reader;
 use crate::watch::watched;
 use crate::{Context, Delivery, HeadStart, Outlet, Stages};
@@ -22,6 +25,8 @@ pub struct Scanner<'a> {
     reader: &'a Reader,
     scan: Scan,
     head_start: HeadStart,
+    lead: Option<Lead>,
+    has_lost_lead: bool,
     /// One for each route.
     outlets: Vec<Outlet<'a>>,
     dead_letters: Option<Outlet<'a>>,
@@ -45,6 +50,8 @@ impl<'a> Scanner<'a> {
             reader,
             scan: scan_of(reader),
             head_start: HeadStart::default(),
+            lead: None,
+            has_lost_lead: false,
             outlets: routes
                 .iter()
                 .zip(first_outlet..)
@@ -70,11 +77,69 @@ impl<'a> Scanner<'a> {
         self
     }
 
+    /// Begins on the `splits` that its first [`read`](Self::read) is likely to be given, under the `context` and the
+    /// `horizon` of an earlier epoch, for as long as `goes_on` allows. That is asked before each batch.
+    ///
+    /// Rows go as far as the shuffle, and never to a sink. `read` keeps this work if it would have done the same, and
+    /// otherwise starts anew: so it does after an error, a call of `now()`, or a row that has become late.
+    #[must_use]
+    pub fn read_ahead(
+        mut self,
+        context: Context,
+        splits: &[Split],
+        horizon: EventTime,
+        mut goes_on: impl FnMut() -> bool,
+    ) -> Self {
+        let (began, clock, mut reading, mut ended) = (Instant::now(), clock_reads(), Reading::default(), 0);
+        let mut goes_on = || clock_reads() == clock && goes_on();
+        let mut begun = Vec::new();
+        let read = context.enter(|| {
+            for split in splits {
+                if !self.reader.feeds_only_stages() || !goes_on() {
+                    break;
+                }
+                begun.push(split.clone());
+                let stops = |findings: &Findings| !findings.kept.is_empty() || !goes_on();
+                if let Some(rest) = self.read_split(&context, split, horizon, &mut reading, stops)? {
+                    self.head_start = HeadStart::rest_of(self.name, split, rest);
+                    break;
+                }
+                ended += 1;
+            }
+            Ok(())
+        });
+        self.own.duration_ms += millis(began.elapsed());
+        let is_sound = read.is_ok() && clock_reads() == clock;
+        Self { lead: Some(Lead { context, horizon, splits: begun, ended, reading, is_sound }), ..self }
+    }
+
+    /// Whether what it [read ahead](Self::read_ahead) was of no use.
+    pub fn has_lost_lead(&self) -> bool {
+        self.has_lost_lead
+    }
+
+    /// What counts of the rows that were read ahead, and how many of `splits` they are all of.
+    fn take_lead(&mut self, context: &Context, splits: &[Split], horizon: EventTime) -> (Reading, usize) {
+        let Some(lead) = self.lead.take() else { return Default::default() };
+        if lead.fits(context, splits, horizon) && self.outlets.iter_mut().all(|it| it.move_to(&context.tick)) {
+            tracing::debug!("{} rows were read ahead", lead.reading.rows);
+            return (lead.reading, lead.ended);
+        }
+        tracing::debug!("what was read ahead is read again");
+        self.outlets.iter_mut().for_each(Outlet::clear);
+        // The old scan's report may hold findings, or still be given some.
+        (self.scan, self.head_start, self.figures) = (scan_of(self.reader), HeadStart::default(), Figures::default());
+        (self.own, self.has_lost_lead) = (TaskProgress::new(self.own.node, self.own.task), true);
+        Default::default()
+    }
+
     /// Reads `splits`. Event times beyond `horizon` do not move the watermark.
     pub fn read(&mut self, context: &Context, splits: &[Split], horizon: EventTime) -> Result<Reading> {
-        let (mut reading, mut timed) = (Reading::default(), TaskProgress::new(self.own.node, self.own.task));
+        let (mut reading, ended) = self.take_lead(context, splits, horizon);
+        let mut timed = TaskProgress::new(self.own.node, self.own.task);
         watched(context, self.name, &mut timed, || {
-            context.enter(|| splits.iter().try_for_each(|split| self.read_split(context, split, horizon, &mut reading)))
+            let read = |split| self.read_split(context, split, horizon, &mut reading, |_| false).map(drop);
+            context.enter(|| splits[ended..].iter().try_for_each(read))
         })?;
         self.own.duration_ms += timed.duration_ms;
         self.own.rows_in += reading.rows;
@@ -98,13 +163,15 @@ impl<'a> Scanner<'a> {
         rows.chain([Ok(Delivery::Figures(figures))]).collect()
     }
 
+    /// Gives the rest of the split, if it `stops` before a batch.
     fn read_split(
         &mut self,
         context: &Context,
         split: &Split,
         horizon: EventTime,
         reading: &mut Reading,
-    ) -> rillway_operators::Result<()> {
+        mut stops: impl FnMut(&Findings) -> bool,
+    ) -> rillway_operators::Result<Option<Feed>> {
         let Reader { used, routes, .. } = self.reader;
         let mut steps: Vec<_> = routes.iter().map(|_| StepContext::new(context.tick, &context.tables)).collect();
         steps.iter_mut().for_each(|steps| steps.horizon = horizon);
@@ -116,8 +183,13 @@ impl<'a> Scanner<'a> {
             }
             None => Feed::open(self.reader, split, &self.scan, &context.runtime)?,
         };
-        loop {
-            let (batch, Findings { skipped, unknown_keys, kept, passed_over, .. }) = feed.next(&context.runtime)?;
+        let rest = loop {
+            let portion = feed.next(&context.runtime)?;
+            if stops(&portion.1) {
+                feed.put_back(portion);
+                break Some(feed);
+            }
+            let (batch, Findings { skipped, unknown_keys, kept, passed_over, .. }) = portion;
             reading.rows += passed_over;
             routes.iter().zip(&mut steps).for_each(|(route, steps)| route.pipeline.pass_over(passed_over, steps));
             reading.add(Reading { skipped, unknown_keys: unknown_keys.into_iter().collect(), ..Reading::default() });
@@ -127,7 +199,7 @@ impl<'a> Scanner<'a> {
                     self.figures.node(id).rows_in += kept.len() as u64;
                 }
             }
-            let Some(batch) = batch else { break };
+            let Some(batch) = batch else { break None };
             reading.rows += batch.num_rows() as u64;
             let chunks = if used.is_changelog {
                 Chunk::from_changelog(&batch, used.is_ordered)?
@@ -139,7 +211,7 @@ impl<'a> Scanner<'a> {
                     route.pipeline.run(chunk.clone(), steps, &mut |chunk| outlet.push(context, chunk))?;
                 }
             }
-        }
+        };
         for (route, steps) in routes.iter().zip(&steps) {
             self.own.rows_out += count(&route.probes, &steps.passed, &mut self.figures);
         }
@@ -147,32 +219,8 @@ impl<'a> Scanner<'a> {
         let latest = reading.partitions.entry(split.partition.clone()).or_default();
         *latest = steps.iter().map(|steps| steps.max_event_time).fold(*latest, Option::max);
         reading.beyond_horizon += steps.iter().map(|steps| steps.beyond_horizon).max().unwrap_or(0);
-        Ok(())
+        Ok(rest)
     }
-}
-
-/// Cuts `splits` into at most `tasks` runs of like weight. Runs keep the input's order, so first rows stay first.
-pub fn share_splits(splits: Vec<Split>, tasks: usize) -> Vec<Vec<Split>> {
-    share_in_proportion(splits, &vec![1.0; tasks])
-}
-
-/// As [`share_splits`], with a run's weight near its proportion of `shares`.
-pub fn share_in_proportion(splits: Vec<Split>, shares: &[f64]) -> Vec<Vec<Split>> {
-    let weight = |split: &Split| split.weight.max(1) as f64;
-    let (total, all_shares) = (splits.iter().map(weight).sum::<f64>(), shares.iter().sum::<f64>());
-    let (mut runs, mut run, mut before, mut earlier_shares) = (vec![Vec::new(); shares.len().max(1)], 0, 0.0, 0.0);
-    for split in splits {
-        // A split goes to the run that holds its middle.
-        let middle = before + weight(&split) / 2.0;
-        while run + 1 < runs.len() && middle * all_shares >= (earlier_shares + shares[run]) * total {
-            earlier_shares += shares[run];
-            run += 1;
-        }
-        before += weight(&split);
-        runs[run].push(split);
-    }
-    runs.retain(|run| !run.is_empty());
-    runs
 }
 
 /// The columns that a dead-letter sink gets.

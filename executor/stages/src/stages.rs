@@ -80,6 +80,12 @@ pub(crate) struct Reader {
     pub(crate) dead_letters_id: Option<usize>,
 }
 
+impl Reader {
+    pub(crate) fn feeds_only_stages(&self) -> bool {
+        self.routes.iter().all(|route| matches!(route.to, Destination::Stage { .. }))
+    }
+}
+
 impl Stages {
     /// Cuts `plan`.
     pub fn new(plan: &Plan, setup: &Setup) -> rillway_driver::Result<Self> {
@@ -156,6 +162,11 @@ impl Stages {
     pub fn is_direct(&self, source: &str) -> bool {
         let is_sink = |route: &Route| matches!(&route.to, Destination::Sink(name) if *name == self.sink);
         self.readers.get(source).is_some_and(|reader| reader.routes.iter().any(is_sink))
+    }
+
+    /// Whether all rows of `source` go to stages, so that a scanner can [read it ahead](crate::Scanner::read_ahead).
+    pub fn feeds_only_stages(&self, source: &str) -> bool {
+        self.readers.get(source).is_some_and(Reader::feeds_only_stages)
     }
 
     /// The state tables of all stages.

@@ -4,6 +4,7 @@ use std::cell::Cell;
 
 thread_local! {
     static PROCESSING_TIME: Cell<Option<i64>> = const { Cell::new(None) };
+    static READS: Cell<u64> = const { Cell::new(0) };
 }
 
 /// Runs `f`; whatever it evaluates on this thread sees `micros` as the current time.
@@ -21,6 +22,12 @@ pub fn with_processing_time<T>(micros: i64, f: impl FnOnce() -> T) -> T {
     f()
 }
 
+/// How often a function has asked for the current time on this thread. While it stays the same, no result depends on it.
+pub fn clock_reads() -> u64 {
+    READS.get()
+}
+
 pub(crate) fn processing_time() -> Option<i64> {
+    READS.set(READS.get() + 1);
     PROCESSING_TIME.get()
 }

@@ -11,7 +11,7 @@ mod scalar;
 mod session;
 mod types;
 
-pub use clock::with_processing_time;
+pub use clock::{clock_reads, with_processing_time};
 pub use operators::guard;
 pub use session::install;
 pub use types::{parse_ddl_type, type_name, with_zone};

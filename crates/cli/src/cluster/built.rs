@@ -29,17 +29,12 @@ pub(crate) async fn worker(Worker { scheduler, host, port, cores, name, dir }: W
     rillway_cluster::work(options, Arc::new(Planner), async { _ = signals.recv().await }).await.map_err(Error::from)
 }
 
-pub(crate) async fn connect(url: &str, job: Submission<'_>) -> Result<Arc<dyn Site>> {
+pub(crate) async fn connect(url: String, job: Submission) -> Result<Arc<dyn Site>> {
     let Submission { name, sql, settings, checkpoint, partitions } = job;
-    let job = JobFile {
-        name: name.to_owned(),
-        sql: sql.to_owned(),
-        settings: settings.to_vec(),
-        checkpoint: checkpoint.map(str::to_owned),
-        directory: std::env::current_dir()
-            .map_err(|cause| Error::Refused(format!("cannot find the working directory: {cause}")))?,
-    };
-    Ok(Arc::new(Cluster::connect(url, job, partitions.map(usize::from)).await?))
+    let directory = std::env::current_dir()
+        .map_err(|cause| Error::Refused(format!("cannot find the working directory: {cause}")))?;
+    let job = JobFile { name, sql, settings, directory, checkpoint };
+    Ok(Arc::new(Cluster::connect(&url, job, partitions.map(usize::from)).await?))
 }
 
 struct Planner;

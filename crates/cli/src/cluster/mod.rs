@@ -43,18 +43,18 @@ pub(crate) struct Worker {
     /// What the page and the metrics call it [default: its address and process id]
     #[arg(long)]
     name: Option<String>,
-    /// Where shuffled rows wait [default: the temporary folder]
+    /// Where shuffled rows wait [default: $TMPDIR, or /dev/shm if that has room, or the temporary folder]
     #[arg(long, value_name = "DIR")]
     dir: Option<PathBuf>,
 }
 
 /// A job as the workers are to get it.
 #[cfg_attr(not(feature = "cluster"), expect(dead_code))]
-pub(crate) struct Submission<'a> {
-    pub(crate) name: &'a str,
-    pub(crate) sql: &'a str,
-    pub(crate) settings: &'a [(String, String)],
-    pub(crate) checkpoint: Option<&'a str>,
+pub(crate) struct Submission {
+    pub(crate) name: String,
+    pub(crate) sql: String,
+    pub(crate) settings: Vec<(String, String)>,
+    pub(crate) checkpoint: Option<String>,
     pub(crate) partitions: Option<u16>,
 }
 
@@ -81,7 +81,7 @@ mod left_out {
         Err(refusal())
     }
 
-    pub(crate) async fn connect(_url: &str, _: super::Submission<'_>) -> Result<Arc<dyn Site>> {
+    pub(crate) async fn connect(_url: String, _: super::Submission) -> Result<Arc<dyn Site>> {
         Err(refusal())
     }
 }

@@ -38,7 +38,7 @@ pub(super) struct Batches {
     unsaved: VecDeque<(Epoch, BTreeMap<String, Vec<Segment>>)>,
     stragglers: Stragglers,
     shares: Shares,
-    /// How much longer the last epoch took than its slowest reader.
+    /// How much longer the last epoch took than its slowest reader. The first is taken to be long.
     lull: Duration,
     operators: Vec<OperatorProgress>,
     wakes_at: Option<EventTime>,
@@ -58,7 +58,7 @@ impl Batches {
             unsaved: VecDeque::new(),
             stragglers: Stragglers::default(),
             shares: Shares::default(),
-            lull: Duration::ZERO,
+            lull: Duration::MAX,
             operators: Vec::new(),
             wakes_at: None,
             outcome: Mutex::default(),
@@ -67,10 +67,11 @@ impl Batches {
 
     /// Makes more partitions once there are cores that none would keep busy. Their state is then loaded anew.
     fn fit(&mut self, workers: Vec<(String, usize)>) {
-        let cores = cores(&workers);
+        // Each costs a file an epoch. A second for each core lets a dead worker's be spread, if several others are left.
+        let (cores, for_each) = (cores(&workers), if workers.len() > 2 { 2 } else { 1 });
         self.workers = workers;
         if !self.is_fixed && self.partitions < cores.min(KeyGroup::COUNT) {
-            self.partitions = (2 * cores).min(KeyGroup::COUNT);
+            self.partitions = (for_each * cores).min(KeyGroup::COUNT);
             self.last.clear();
         }
     }
@@ -183,8 +184,9 @@ impl Executor for Batches {
     }
 
     fn lull(&self) -> Duration {
-        // Beside a local disk a job's pauses are too short to pay for keeping rows out of the cache.
-        if self.link.folder.is_remote() { self.lull } else { Duration::ZERO }
+        let Link { folder, stages, .. } = &self.link;
+        let can_use_it = folder.is_remote() || stages.sources().any(|(name, _)| stages.feeds_only_stages(name));
+        if can_use_it { self.lull } else { Duration::ZERO }
     }
 
     async fn read(&mut self, work: &Work) -> Result<BTreeMap<String, Reading>> {

@@ -8,7 +8,9 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use rillway_connector::{Attempts, Retry};
 use rillway_driver::Result;
+use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
+use tracing::Instrument;
 
 use super::answers::Answers;
 use super::client::Client;
@@ -74,7 +76,15 @@ impl Tries {
     }
 }
 
+/// The answer to come of which workers there are.
+pub(super) type Survey = JoinSet<Result<Vec<(String, usize)>>>;
+
 impl Jobs {
+    pub(super) fn new(client: Arc<Client>, run: Run) -> Self {
+        let (losers, resting, used) = Default::default();
+        Self { client, run: Arc::new(run), losers, resting, used }
+    }
+
     pub(super) fn assignment(&self, duty: Duty) -> Assignment {
         Assignment { run: Arc::clone(&self.run), duty }
     }
@@ -160,8 +170,22 @@ impl Jobs {
         Ok(((report.worker, report.attempt), report.reply))
     }
 
+    /// Has the workers free what they keep of the run, and does not wait for that.
+    pub(super) async fn release(&self) {
+        let owners = Vec::from_iter(std::mem::take(&mut *self.used.lock()).into_iter().map(Some));
+        let drafts = [Draft::apart(self.assignment(Duty::Release), owners, None)];
+        if let Ok(plan) = chain(&drafts, &Hints::default()) {
+            let _ = self.client.start(&self.run.query, plan).await;
+        }
+    }
+
+    pub(super) fn start_survey(&self) -> Survey {
+        let jobs = self.clone();
+        Survey::from_iter([async move { jobs.survey().await }.in_current_span()])
+    }
+
     /// The cluster's workers, with their cores. It waits for one.
-    pub(super) async fn survey(self) -> Result<Vec<(String, usize)>> {
+    async fn survey(&self) -> Result<Vec<(String, usize)>> {
         let remind = async {
             loop {
                 sleep(LONGEST_WAIT / 2).await;

@@ -207,7 +207,7 @@ impl Lanes {
             (self.lanes, self.places) = Default::default();
         }
         if self.link.survey.is_empty() && self.surveyed_at.elapsed() >= SURVEY {
-            self.link.survey.spawn(self.link.jobs.clone().survey());
+            self.link.survey = self.link.jobs.start_survey();
             self.surveyed_at = Instant::now();
         }
     }

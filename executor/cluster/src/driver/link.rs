@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use rillway_connector::{EventTime, Generation, OpenSink, Reach, Sink};
+use rillway_connector::{EventTime, OpenSink, Reach, Sink};
 use rillway_driver::{Attachment, Delegable, Result, state_folder};
 use rillway_stages::{Parts, Stages};
 use rillway_state::Merger;
@@ -14,15 +14,12 @@ use tokio::task::JoinSet;
 use tokio::time::timeout;
 use tracing::Instrument;
 
-use super::client::Client;
 use super::cursor::RemoteCursor;
-use super::jobs::Jobs;
+use super::jobs::{Jobs, Survey};
 use super::relay::Relay;
 use super::tables::Tables;
 use crate::chore::{Chore, Reply};
-use crate::placement::Hints;
-use crate::protocol::{Duty, JobFile, Run, garbled, no_checkpoint, plan_digest};
-use crate::round::{Draft, chain};
+use crate::protocol::{Run, garbled, no_checkpoint, plan_digest};
 
 /// A run's end does not wait longer for the scheduler, or for files to be deleted.
 const FAREWELL: Duration = Duration::from_secs(1);
@@ -33,8 +30,8 @@ pub(super) struct Link {
     /// The sinks whose rows are brought here.
     pub(super) own_sinks: BTreeMap<String, Arc<dyn OpenSink>>,
     pub(super) shows_at_once: bool,
-    /// Asks which workers there are. The first time, it does so while the driver recovers.
-    pub(super) survey: JoinSet<Result<Vec<(String, usize)>>>,
+    /// The first is made while the driver plans or recovers.
+    pub(super) survey: Survey,
     tables: Tables,
     /// The query's, in the checkpoint.
     pub(super) folder: Folder,
@@ -45,13 +42,11 @@ pub(super) struct Link {
 }
 
 impl Link {
-    pub(super) fn new(client: Arc<Client>, job: JobFile, query: &str, parts: &Parts, stages: Stages) -> Result<Self> {
+    pub(super) fn new(job: &Jobs, survey: Option<Survey>, query: &str, parts: &Parts, stages: Stages) -> Result<Self> {
         let folder = parts.checkpoint.clone().ok_or_else(no_checkpoint)?;
         let (query, plan, is_continuous) = (query.to_owned(), plan_digest(&parts.plan, &stages), parts.is_continuous);
-        let run = Arc::new(Run { job, query, query_id: String::new(), generation: Generation(0), is_continuous, plan });
-        let (losers, resting, used) = Default::default();
-        let (jobs, mut survey) = (Jobs { client, run, losers, resting, used }, JoinSet::new());
-        survey.spawn(jobs.clone().survey().in_current_span());
+        let jobs = Jobs::new(Arc::clone(&job.client), Run { query, is_continuous, plan, ..Run::clone(&job.run) });
+        let survey = survey.unwrap_or_else(|| jobs.start_survey());
         Ok(Self {
             jobs,
             stages,
@@ -110,16 +105,8 @@ impl Link {
 
     /// Frees what is kept of the run. What that misses goes when the query next runs, or with time.
     pub(super) async fn close(&mut self) {
-        let owners = Vec::from_iter(std::mem::take(&mut *self.jobs.used.lock()).into_iter().map(Some));
-        let drafts = [Draft::apart(self.jobs.assignment(Duty::Release), owners, None)];
-        let Jobs { client, run, losers, .. } = &self.jobs;
-        let release = async {
-            if let Ok(plan) = chain(&drafts, &Hints::default()) {
-                let _ = client.start(&run.query, plan).await;
-            }
-        };
-        let sweep = losers.sweep(&self.littered, run.generation);
-        let _ = tokio::join!(timeout(FAREWELL, release), timeout(FAREWELL, sweep), self.tables.remove());
+        let sweep = self.jobs.losers.sweep(&self.littered, self.jobs.run.generation);
+        let _ = tokio::join!(timeout(FAREWELL, self.jobs.release()), timeout(FAREWELL, sweep), self.tables.remove());
     }
 }
 

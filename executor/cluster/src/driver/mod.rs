@@ -16,29 +16,34 @@ mod tables;
 
 use std::sync::Arc;
 
+use parking_lot::Mutex;
 use rillway_driver::{Error, Executor, Result};
 use rillway_stages::{Parts, Site, Stages};
 
 use self::batches::Batches;
 use self::client::Client;
+use self::jobs::{Jobs, Survey};
 use self::lanes::Lanes;
 use self::link::Link;
 pub(crate) use self::tables::TABLES;
-use crate::protocol::JobFile;
+use crate::protocol::{JobFile, Run};
 
 /// A cluster, and the job that it is to run.
 pub struct Cluster {
-    client: Arc<Client>,
-    job: JobFile,
+    /// Of no query.
+    jobs: Jobs,
+    /// For the first query.
+    survey: Mutex<Option<Survey>>,
     partitions: Option<usize>,
 }
 
 impl Cluster {
-    /// Connects to the scheduler at `url`. Without `partitions` there are two for each of the cluster's cores, and more
-    /// are made if it outgrows them.
+    /// Connects to the scheduler at `url`. Without `partitions` there are one or two for each of the cluster's cores,
+    /// and more are made if it outgrows them.
     pub async fn connect(url: &str, job: JobFile, partitions: Option<usize>) -> Result<Self> {
         job.checkpoint()?;
-        Ok(Self { client: Arc::new(Client::connect(url.parse()?).await?), job, partitions })
+        let jobs = Jobs::new(Arc::new(Client::connect(url.parse()?).await?), Run::of(job));
+        Ok(Self { survey: Mutex::new(Some(jobs.start_survey())), jobs, partitions })
     }
 }
 
@@ -52,7 +57,7 @@ impl Site for Cluster {
                 node.label.as_deref().unwrap_or("state")
             )));
         }
-        let link = Link::new(Arc::clone(&self.client), self.job.clone(), query, &parts, stages)?;
+        let link = Link::new(&self.jobs, self.survey.lock().take(), query, &parts, stages)?;
         Ok(if parts.is_continuous { Box::new(Lanes::new(link)) } else { Box::new(Batches::new(link, self.partitions)) })
     }
 }

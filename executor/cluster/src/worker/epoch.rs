@@ -5,24 +5,27 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use futures::future::{OptionFuture, try_join_all};
+use futures::future::try_join_all;
 use rillway_driver::progress::millis;
 use rillway_driver::{Error, Finishing, Reading, Result, state_folder};
 use rillway_operators::Chunk;
-use rillway_stages::{Context, Delivery, HeadStart, Outlet, Partition, Scanner, Stages, Tally};
+use rillway_stages::{Context, Delivery, Outlet, Partition, Scanner, Stages, Tally};
 use rillway_state::{Manifest, write_changes};
 use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 
-use super::ahead::ReadAhead;
+use super::ahead::{Depth, ReadAhead};
 use super::run::LoadedRun;
 use super::sinks::{self, Carried};
 use super::{Done, Worker, failed};
 use crate::attempt::{first_outlet, new_attempt, stem};
 use crate::parcel::{Label, Parcel, decode};
-use crate::protocol::{EpochDuty, Failure, Note, Order, Report, garbled, lineage, rounds};
+use crate::protocol::{EpochDuty, Failure, Note, Order, Report, Share, garbled, lineage, rounds};
 use crate::round::Round;
+
+/// A reader that had to read again what it had read ahead does not risk that for this many epochs.
+const WARY_EPOCHS: u64 = 32;
 
 /// What the last attempt at a task left on this worker.
 #[derive(Default)]
@@ -31,7 +34,8 @@ pub(super) struct Slot {
     state: Option<(u64, Vec<(usize, Partition)>)>,
     /// A digest of all that it was given, and its result. A job that is submitted again costs only what it changes.
     last: Option<(u64, Done)>,
-    ahead: Option<ReadAhead>,
+    ahead: Option<ReadAhead<Result<Made>>>,
+    wary_until: u64,
 }
 
 pub(super) struct Task {
@@ -52,6 +56,9 @@ struct Made {
     partitions: Vec<(usize, Partition)>,
     parcels: Vec<Parcel>,
     writers: Vec<(String, usize, u64, Finishing)>,
+    /// How long its input was read before it began, and whether that was in vain.
+    ahead: Duration,
+    has_lost_lead: bool,
 }
 
 impl Task {
@@ -111,7 +118,9 @@ impl Task {
         notes: Vec<Note>,
         rows: Vec<Parcel>,
     ) -> Result<Done> {
-        let (attempt, step, carried) = (new_attempt(), &self.duty.step, Carried::default());
+        let ahead = slot.ahead.take().filter(|it| self.order.share.as_ref().is_some_and(|own| it.serves(stages, own)));
+        let attempt = ahead.as_ref().map_or_else(new_attempt, |ahead| ahead.attempt);
+        let (step, carried) = (&self.duty.step, Carried::default());
         let partitions = match slot.state.take().filter(|(last, _)| Some(*last) == self.order.base) {
             Some((_, partitions)) => partitions,
             None => self.load(stages, own).await?,
@@ -124,16 +133,21 @@ impl Task {
         let watermark = outlook.map(|outlook| outlook.watermark(&readings));
         let context = self.run.context(stages, step, watermark.unwrap_or(step.watermark), &carried).await?;
 
-        let ahead = OptionFuture::from(slot.ahead.take().map(|ahead| ahead.stop(stages))).await;
-        let head_start = ahead.flatten().unwrap_or_default();
-        let millis_ahead = millis(head_start.duration());
         let core = self.worker.cores.acquire().await;
-        let (task, shared) = (Arc::clone(&self), Arc::clone(stages));
-        let compute = move || task.compute(&shared, &context, attempt, head_start, partitions, rows);
-        let made = tokio::task::spawn_blocking(compute).await.map_err(|error| Error::Data(error.to_string()))?;
+        let made = match self.go_on(ahead, &context).await? {
+            Some(made) => made,
+            None => {
+                let (task, stages, context) = (Arc::clone(&self), Arc::clone(stages), context.clone());
+                let compute = move || task.compute(&stages, &context, attempt, partitions, rows);
+                tokio::task::spawn_blocking(compute).await.map_err(|error| Error::Data(error.to_string()))??
+            }
+        };
         drop(core);
-        let Made { mut tally, readings, partitions, mut parcels, writers } = made?;
-        slot.ahead = self.order.upcoming.clone().map(|share| ReadAhead::start(stages, share));
+        let Made { mut tally, readings, partitions, mut parcels, writers, ahead, has_lost_lead } = made;
+        if has_lost_lead {
+            slot.wary_until = step.epoch.0 + WARY_EPOCHS;
+        }
+        slot.ahead = self.read_ahead(stages, context, step.epoch.0 < slot.wary_until);
 
         let (specs, writer) = (stages.tables(), stem(self.run.generation, step.epoch, attempt));
         let mut changed = tally.take_state();
@@ -152,7 +166,7 @@ impl Task {
         let report = Report {
             attempt,
             digest,
-            millis_ahead,
+            millis_ahead: millis(ahead),
             readings,
             watermark,
             writers,
@@ -163,6 +177,37 @@ impl Task {
         };
         slot.state = Some((attempt, partitions));
         Ok(Done { report, parcels })
+    }
+
+    /// Finishes the read that `ahead` began, if it still can.
+    async fn go_on(
+        self: &Arc<Self>,
+        ahead: Option<ReadAhead<Result<Made>>>,
+        context: &Context,
+    ) -> Result<Option<Made>> {
+        let Some((ahead, share)) = ahead.zip(self.order.share.clone()) else { return Ok(None) };
+        let (task, context) = (Arc::clone(self), context.clone());
+        ahead
+            .finish(move |scanner, ahead| Ok(Made { ahead, ..task.read(scanner, &context, &share)? }))
+            .await?
+            .transpose()
+    }
+
+    fn read_ahead(&self, stages: &Arc<Stages>, context: Context, is_wary: bool) -> Option<ReadAhead<Result<Made>>> {
+        let share = self.order.upcoming.as_ref()?;
+        let depth = match stages.feeds_only_stages(&share.source) && !is_wary {
+            true => Depth::Shuffled,
+            // Beside a local disk a job's pauses are too short to pay for keeping rows out of the cache.
+            false => self.run.folder.is_remote().then_some(Depth::Decoded)?,
+        };
+        Some(ReadAhead::start(stages, context, self.order.task, share.clone(), depth))
+    }
+
+    fn read(&self, mut scanner: Scanner<'_>, context: &Context, share: &Share) -> Result<Made> {
+        let readings = [(share.source.clone(), scanner.read(context, &share.splits, share.horizon)?)].into();
+        let mut made = Made { readings, has_lost_lead: scanner.has_lost_lead(), ..Made::default() };
+        self.send(scanner.finish(context)?, 0, &mut made)?;
+        Ok(made)
     }
 
     /// Reads this task's key groups of the stages `own` from the checkpoint.
@@ -191,15 +236,12 @@ impl Task {
         stages: &Stages,
         context: &Context,
         attempt: u64,
-        head_start: HeadStart,
         mut partitions: Vec<(usize, Partition)>,
         mut rows: Vec<Parcel>,
     ) -> Result<Made> {
         let (mut made, outlet) = (Made::default(), first_outlet(self.earlier_tasks() + self.order.task, attempt));
         if let Some(share) = &self.order.share {
-            let mut scanner = Scanner::new(stages, &share.source, outlet).numbered(share.number).after(head_start);
-            made.readings.insert(share.source.clone(), scanner.read(context, &share.splits, share.horizon)?);
-            self.send(scanner.finish(context)?, 0, &mut made)?;
+            return self.read(Scanner::new(stages, &share.source, outlet).numbered(share.number), context, share);
         }
         rows.sort_by_key(|parcel| if let Label::Rows { rank, .. } = parcel.label { rank } else { [0; 3] });
         for parcel in rows {

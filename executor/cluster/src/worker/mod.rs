@@ -7,6 +7,7 @@ mod epoch;
 mod lane;
 mod process;
 mod run;
+mod scratch;
 mod shuffle;
 mod sinks;
 

@@ -23,6 +23,7 @@ use rillway_driver::{Error, Result};
 use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
 
+use super::scratch::Scratch;
 use super::{Loader, Worker};
 use crate::address::{Address, host_of, warn_if_open};
 use crate::placement::{SLOTS_PER_CORE, executor_id};
@@ -47,7 +48,8 @@ pub struct WorkerOptions {
     pub cores: Option<usize>,
     /// What reports call it. By default its address and process id.
     pub name: Option<String>,
-    /// Where shuffled rows wait. By default the temporary folder.
+    /// Where shuffled rows wait. By default `/dev/shm` if that has room and `TMPDIR` is not set, and otherwise the
+    /// temporary folder.
     pub directory: Option<PathBuf>,
 }
 
@@ -65,10 +67,8 @@ pub async fn work(options: WorkerOptions, loader: Arc<dyn Loader>, stop: impl Fu
     warn_if_open(host, "the worker");
     let cores = options.cores.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from)).max(1);
     let name = options.name.unwrap_or_else(|| format!("{host}-{}", std::process::id()));
-    let parent = options.directory.unwrap_or_else(std::env::temp_dir);
-    let scratch = tempfile::Builder::new().prefix("rillway-worker-").tempdir_in(&parent).map_err(|cause| {
-        Error::Refused(format!("cannot write in {}: {cause}. Give --dir a writable folder", parent.display()))
-    })?;
+    let scratch = Scratch::new(options.directory)?;
+    tracing::debug!("shuffled rows wait in {}", scratch.path().display());
     ports(host, options.port)?;
     let worker = Arc::new(Worker::new(name, cores, loader));
 
@@ -113,9 +113,12 @@ pub async fn work(options: WorkerOptions, loader: Arc<dyn Loader>, stop: impl Fu
     };
     tokio::select! {
         biased;
-        () = stop => Ok(()),
+        () = stop => {}
         never = serve => never,
     }
+    // Threads that have read ahead end with their runs.
+    worker.runs.lock().clear();
+    Ok(())
 }
 
 fn tuned() -> ExecutorProcessConfig {

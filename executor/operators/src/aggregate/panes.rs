@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::{Array, RecordBatch, TimestampMicrosecondArray};
+use arrow::compute::min;
 use arrow::datatypes::TimestampMicrosecondType;
 use rillway_planner::operation::Release;
 use rillway_planner::plan::{MAX_WINDOWS_AT_ONCE, Windows};
@@ -15,23 +16,28 @@ pub(super) fn closed_until(release: Release, tick: &Tick) -> i64 {
     if let Release::Watermark { lag } = release { tick.previous_watermark.minus(lag).0 } else { i64::MIN }
 }
 
-/// Replaces the time in `column` with the start of its pane, and counts the rows that miss a closed window.
-pub(super) fn into_panes(
-    rows: &RecordBatch,
-    column: usize,
-    windows: Windows,
-    closed: i64,
-) -> Result<(RecordBatch, u64)> {
+/// How many of `times` miss a window, where the last closed one ends at `last_closed`, and the earliest that does not.
+pub(super) fn count_late(times: &TimestampMicrosecondArray, last_closed: i64) -> (u64, Option<i64>) {
+    match min(times) {
+        Some(earliest) if earliest < last_closed => {
+            let all = || times.iter().flatten();
+            (all().filter(|&time| time < last_closed).count() as u64, all().filter(|&time| time >= last_closed).min())
+        }
+        earliest => (0, earliest),
+    }
+}
+
+/// Replaces the time in `column` with the start of its pane.
+pub(super) fn into_panes(rows: &RecordBatch, column: usize, windows: Windows) -> Result<RecordBatch> {
     let timed = times(rows, column);
     let rows = if timed.null_count() > 0 { keep(rows, |row| timed.is_valid(row))? } else { rows.clone() };
-    let (times, pane, last_closed) = (times(&rows, column), gcd(windows.size, windows.slide), windows.last_end(closed));
-    let late = times.values().iter().filter(|&&time| time < last_closed).count();
+    let (times, pane) = (times(&rows, column), gcd(windows.size, windows.slide));
     let starts = times.unary::<_, TimestampMicrosecondType>(|time| {
         time.saturating_sub(time.saturating_sub(windows.offset).rem_euclid(pane))
     });
     let mut columns = rows.columns().to_vec();
     columns[column] = Arc::new(starts.with_data_type(times.data_type().clone()));
-    Ok((batch(rows.schema_ref(), columns, rows.num_rows())?, late as u64))
+    batch(rows.schema_ref(), columns, rows.num_rows())
 }
 
 /// Yields each pane once for each open window that holds it, with the window's end in `column`.

@@ -5,10 +5,11 @@ use datafusion::logical_expr::EmitTo;
 use datafusion::physical_plan::aggregates::group_values::{GroupValues, new_group_values};
 use datafusion::physical_plan::aggregates::order::GroupOrdering;
 use rillway_planner::operation::Release;
+use rillway_planner::plan::Windows;
 
 use super::{Aggregate, panes};
 use crate::accumulators::Accumulators;
-use crate::chunk::batch;
+use crate::chunk::{batch, times};
 use crate::operator::OnTime;
 use crate::{Chunk, Collector, Output, Result, Tick};
 
@@ -18,7 +19,9 @@ const MAX_GROUPS: usize = 65_536;
 pub(super) struct Reduce<'a> {
     aggregate: &'a Aggregate,
     on_time: OnTime,
+    /// With panes: the time up to which windows have closed, and the earliest of a row that missed none.
     closed: i64,
+    earliest: Option<i64>,
     keys: Box<dyn GroupValues>,
     accumulators: Accumulators<'a>,
     groups: Vec<usize>,
@@ -35,6 +38,7 @@ impl<'a> Reduce<'a> {
             aggregate,
             on_time: OnTime::under(if plan.panes.is_some() { Release::Never } else { plan.release }, keys - 1, tick),
             closed: panes::closed_until(plan.release, tick),
+            earliest: None,
             keys: new_group_values(key_schema.into(), &GroupOrdering::None)?,
             accumulators: aggregate.groups.calls.start()?,
             groups: Vec::new(),
@@ -65,9 +69,10 @@ impl Collector for Reduce<'_> {
     fn push(&mut self, chunk: Chunk, out: Output<'_>) -> Result<()> {
         let (mut rows, keys) = (self.on_time.filter(chunk)?.rows, self.aggregate.site.keys);
         if let Some(windows) = self.aggregate.plan.panes {
-            let (paned, late) = panes::into_panes(&rows, keys - 1, windows, self.closed)?;
-            rows = paned;
+            let (late, earliest) = panes::count_late(times(&rows, keys - 1), windows.last_end(self.closed));
             self.on_time.late += late;
+            self.earliest = self.earliest.into_iter().chain(earliest).min();
+            rows = panes::into_panes(&rows, keys - 1, windows)?;
         }
         if rows.num_rows() == 0 {
             return Ok(());
@@ -84,6 +89,13 @@ impl Collector for Reduce<'_> {
             self.flush(out)?;
         }
         Ok(())
+    }
+
+    fn move_to(&mut self, tick: &Tick) -> bool {
+        let plan = &self.aggregate.plan;
+        self.closed = panes::closed_until(plan.release, tick);
+        let is_open = |(windows, earliest): (Windows, i64)| earliest >= windows.last_end(self.closed);
+        self.on_time.move_to(tick) && plan.panes.zip(self.earliest).is_none_or(is_open)
     }
 
     fn finish(mut self: Box<Self>, out: Output<'_>) -> Result<u64> {

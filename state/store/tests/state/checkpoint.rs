@@ -255,3 +255,27 @@ async fn a_partition_needs_only_the_files_that_have_its_key_groups() {
     assert_eq!(needed(Partitioner::new(3), 1), [1, 2]);
     assert_eq!(needed(Partitioner::new(1), 0), [0, 1, 2, 3]);
 }
+
+#[tokio::test]
+async fn files_are_merged_once_a_key_group_is_in_sixteen_or_there_are_sixty_four() {
+    for (partitions, epochs) in [(1, 16), (2, 16), (4, 16), (16, 4)] {
+        let folder = Folder::memory();
+        let mut archive = Archive::new(folder.clone(), spec(), Manifest::default(), 1);
+        for epoch in 1..=epochs {
+            let all = RecordBatch::try_new(spec().schema, vec![numbers(0..2_000), numbers([epoch; 2_000])]).unwrap();
+            let mut written = Vec::new();
+            for (partition, rows) in Partitioner::new(partitions).split(&all, 1).unwrap() {
+                let writer = format!("1-{epoch}-{partition}");
+                written.extend(write_changes(folder.clone(), spec(), &writer, vec![Change::Put(rows)]).await.unwrap());
+            }
+            archive.append_epochs(vec![Delta { written, changes: Vec::new(), live_rows: Some(2_000) }]).await.unwrap();
+            assert_eq!(
+                archive.finish_merge().await.unwrap(),
+                epoch == epochs,
+                "{partitions} partitions, epoch {epoch}"
+            );
+        }
+        let table = restored(&folder, archive.manifest()).await.unwrap();
+        assert_eq!(contents(&table), BTreeMap::from_iter((0..2_000).map(|key| (key, epochs))));
+    }
+}
