@@ -98,7 +98,11 @@ def costs(binary: Path) -> None:
 
 
 def straggler(binary: Path, rows: int) -> None:
-    with Cluster(binary, 3, is_gentle=True) as cluster, Job(binary, job_text(BY_ITEM, NOWHERE), ["--cluster", cluster.url]) as job:
+    with (
+        Cluster(binary, 3, is_gentle=True) as cluster,
+        # The slow worker is to have state too.
+        Job(binary, job_text(BY_ITEM, NOWHERE), ["--cluster", cluster.url, "--partitions", "6"]) as job,
+    ):
         orders, medians = Orders(job, rows=rows, repeats=False), []
         orders.add(4 * 30)
         for is_slowed in (False, True):

@@ -1,6 +1,7 @@
 #!/usr/bin/env python3
 """check_cluster.py BINARY [FILTER...]: jobs on a cluster of real processes, while those die, freeze and crawl."""
 
+import itertools
 import json
 import os
 import random
@@ -90,6 +91,31 @@ def state_stays_warm_and_follows_workers_as_they_come_and_go(binary: Path) -> No
         orders.assert_totals()
 
 
+def a_light_operator_stays_on_one_worker_until_it_grows(binary: Path) -> None:
+    def homes(epoch: Json) -> set[str]:
+        return {task["worker"] for task in epoch["tasks"] if task["node"] == epoch["stateOperators"][0]["node"]}
+
+    query = "SELECT DISTINCT id FROM orders"
+    with Cluster(binary) as cluster, Job(binary, job_text(query), on(cluster)) as job:
+        orders = Orders(job, repeats=False)
+        orders.add(12)
+        job.run()
+        light = job.progress()
+        orders.rows = 20_000
+        orders.add(4)
+        orders.rows = 100
+        orders.add(4)
+        said = job.stderr()
+        job.run()
+        # On a loaded machine a backup may move a partition, and says so.
+        if "is slow" not in said + job.stderr():
+            assert len(set.union(*map(homes, light))) == 1, light
+            assert [homes(epoch) for epoch in job.progress()] == [{"w0", "w1"}] * 2, job.progress()
+        sizes = [100] * 12 + [20_000] * 4 + [100] * 4
+        wanted = {number for file, rows in enumerate(sizes) for number in range(file * rows, (file + 1) * rows)}
+        assert sorted(row["id"] for row in orders.output()) == sorted(wanted)
+
+
 def a_backlog_is_read_ahead_and_a_bad_file_fails_only_its_own_epoch(binary: Path) -> None:
     ways = [
         ("totals", TOTALS, "rows were read ahead", Orders.assert_totals),
@@ -154,6 +180,14 @@ def a_worker_that_cannot_plan_the_job_refuses_it_before_there_is_input(binary: P
             assert job.wait() == 2 and "on the worker" in job.stderr() and "OUT" in job.stderr(), job.stderr()
 
 
+def a_checkpoint_that_workers_cannot_see_is_refused_before_there_is_input(binary: Path) -> None:
+    with Cluster(binary) as cluster, Job(binary, job_text(COPY), on(cluster)) as job:
+        Orders(job)
+        # Each process has its own working directory there.
+        job.start("--checkpoint", "/proc/self/cwd/own")
+        assert job.wait() == 2 and "storage that all machines share" in job.stderr(), job.stderr()
+
+
 def random_faults_with_the_checkpoint_on_s3_change_no_row(binary: Path) -> None:
     chance = random.Random(f"cluster {os.environ.get('RILLWAY_TEST_SEED', '')}")
     faults = ["worker", "scheduler", "driver", "freeze"] * int(os.environ.get("RILLWAY_TEST_ROUNDS", "3"))
@@ -163,8 +197,9 @@ def random_faults_with_the_checkpoint_on_s3_change_no_row(binary: Path) -> None:
         Cluster(binary, 3, env={"AWS_ENDPOINT": s3.endpoint}, timeout=3) as cluster,
         Job(binary, job_text(TOTALS), on(cluster, "--checkpoint", f"s3://{moto.BUCKET}/ck"), cluster.env) as job,
     ):
-        orders = Orders(job)
-        job.start()
+        # So small a state is on one worker, unless its partitions are given.
+        orders, layouts = Orders(job), itertools.cycle([["--partitions", "6"], []])
+        job.start(*next(layouts))
 
         def publishes() -> None:
             before = len(job.progress())
@@ -186,7 +221,7 @@ def random_faults_with_the_checkpoint_on_s3_change_no_row(binary: Path) -> None:
                 cluster.start_scheduler()
             elif fault == "driver":
                 assert job.kill(), job.stderr()
-                job.start()
+                job.start(*next(layouts))
             else:
                 # It wakes once others have done its work, in the middle of what it was doing.
                 cluster.signal(worker, signal.SIGSTOP)
@@ -203,7 +238,7 @@ def tasks_that_run_twice_with_random_keys_lose_no_row(binary: Path) -> None:
     query = f"SELECT bucket % 5 AS kind, sum(n) AS n FROM ({inner}) GROUP BY bucket % 5, w"
     with Cluster(binary, 3, timeout=3) as cluster, Job(binary, job_text(query), on(cluster)) as job:
         orders = Orders(job, rows=2000, repeats=False)
-        job.start()
+        job.start("--partitions", "6")
         for number in range(6):
             feed(job, orders)
             orders.add(12)
@@ -399,10 +434,12 @@ if __name__ == "__main__":
             one_checkpoint_moves_between_a_process_and_a_cluster,
             what_workers_wrote_is_rolled_back_and_queried,
             state_stays_warm_and_follows_workers_as_they_come_and_go,
+            a_light_operator_stays_on_one_worker_until_it_grows,
             a_backlog_is_read_ahead_and_a_bad_file_fails_only_its_own_epoch,
             rows_that_were_read_ahead_are_late_as_in_one_process,
             an_epoch_takes_128_mb_for_each_worker,
             a_worker_that_cannot_plan_the_job_refuses_it_before_there_is_input,
+            a_checkpoint_that_workers_cannot_see_is_refused_before_there_is_input,
             random_faults_with_the_checkpoint_on_s3_change_no_row,
             tasks_that_run_twice_with_random_keys_lose_no_row,
             a_backup_takes_over_from_a_slow_worker,

@@ -131,6 +131,7 @@ def main() -> int:
     parser.add_argument("--cores", type=int, default=1, help="how many cores each has (%(default)s)")
     parser.add_argument("--port", type=int, help="the scheduler's (50050, or any for a check)")
     parser.add_argument("--check", type=Path, metavar="SCRIPT")
+    parser.add_argument("--partitions", help="for the jobs of a check. It spreads even a light operator")
     options = parser.parse_args()
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     port = options.port or (0 if options.check else 50050)
@@ -138,7 +139,8 @@ def main() -> int:
         parser.error(f"port {port} is in use. Choose another with --port")
     with Cluster(options.binary, options.workers, options.cores, port=port, is_gentle=True) as cluster:
         if options.check:
-            return subprocess.call([sys.executable, options.check, cluster.binary, "--", "--cluster", cluster.url])
+            flags = ["--cluster", cluster.url, *(["--partitions", options.partitions] if options.partitions else [])]
+            return subprocess.call([sys.executable, options.check, cluster.binary, "--", *flags])
         print(f"The logs are in {cluster.folder}. Press Ctrl-C to stop. To run a job:\n")
         print(f"    {cluster.binary} run job.sql --checkpoint checkpoint --cluster {cluster.url}", flush=True)
         try:

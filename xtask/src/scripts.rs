@@ -33,9 +33,10 @@ impl Script {
         scripts.push(Self { name: "flights".to_owned(), path, flags: Vec::new(), feature: String::new() });
         let path = "tests/bench/check_nexmark.py".into();
         scripts.push(Self { name: "nexmark".to_owned(), path, flags: Vec::new(), feature: String::new() });
-        for (subject, check) in [("conformance", "tests/conformance/run.py"), ("flights", "tests/flights/check.py")] {
+        let conformance = vec!["--check", "tests/conformance/run.py", "--partitions", "3"];
+        for (subject, flags) in [("conformance", conformance), ("flights", vec!["--check", "tests/flights/check.py"])] {
             let (name, path) = (format!("cluster-{subject}"), "tests/cluster/local.py".into());
-            scripts.push(Self { name, path, flags: vec!["--check", check], feature: String::new() });
+            scripts.push(Self { name, path, flags, feature: String::new() });
         }
         let path = "tests/cluster/check_cluster.py".into();
         scripts.push(Self { name: "cluster-faults".to_owned(), path, flags: Vec::new(), feature: "kafka".to_owned() });

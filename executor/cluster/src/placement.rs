@@ -25,6 +25,8 @@ use crate::round::RoundExec;
 pub(crate) const SLOTS_PER_CORE: usize = 16;
 /// How often Ballista tries a task that fails on its storage.
 pub(crate) const TRIES: usize = 4;
+/// A round that gets no more than this from the shuffle is not worth a second worker.
+const FEW_BYTES: u64 = 512 << 10;
 /// Ballista lists every setting of a session for each task. Workers know their own, so this has as few as can be.
 static SETTINGS: LazyLock<Arc<SessionConfig>> = LazyLock::new(Arc::default);
 
@@ -35,6 +37,7 @@ pub(crate) struct Hints {
     pub(crate) work: u64,
     pub(crate) role: Role,
     pub(crate) owners: Vec<Option<String>>,
+    pub(crate) may_gather: bool,
     pub(crate) usual_millis: Option<u64>,
     /// Workers that were slow lately.
     pub(crate) avoid: BTreeSet<String>,
@@ -155,6 +158,11 @@ impl DistributionPolicy for Placement {
     }
 }
 
+fn gets_few_bytes(stage: &RunningStage) -> bool {
+    let files = stage.inputs.values().flat_map(|input| input.partition_locations.values().flatten());
+    files.map(|file| file.partition_stats.num_bytes()).sum::<Option<u64>>().is_some_and(|bytes| bytes <= FEW_BYTES)
+}
+
 fn bind(
     job: &JobId,
     session: &str,
@@ -165,7 +173,7 @@ fn bind(
     let plan = Arc::clone(&stage.plan);
     // Any other job is not rillway's, and is left to wait.
     let Some(round) = RoundExec::in_stage(plan.as_ref()) else { return Ok(Vec::new()) };
-    let Hints { owners, avoid, .. } = &round.round.hints;
+    let Hints { owners, may_gather, avoid, .. } = &round.round.hints;
     let ids = Vec::from_iter(budgets.iter().map(|budget| budget.executor_id.clone()));
     let candidate = |at: usize| {
         let (name, cores) = name_and_cores(&ids[at]);
@@ -177,7 +185,10 @@ fn bind(
         quick.extend(0..ids.len());
     }
     let workers = Vec::from_iter(quick.iter().map(|&at| candidate(at)));
-    let places = assign(owners, &workers);
+    let mut places = assign(owners, &workers);
+    if let Some(&first) = places.first().filter(|_| *may_gather && gets_few_bytes(stage)) {
+        places.fill(first);
+    }
 
     let (mut bound, mut waiting) = (Vec::new(), Vec::new());
     for task in stage.pending.next_slice(usize::MAX) {

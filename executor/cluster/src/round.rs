@@ -51,6 +51,8 @@ pub(crate) struct Draft {
     pub(crate) assignment: Assignment,
     pub(crate) orders: Vec<Order>,
     pub(crate) bundles: Vec<Bundle>,
+    /// Whether one worker should get all bundles, if few rows come to them.
+    pub(crate) may_gather: bool,
     /// How long the round takes as a rule, if that is known.
     pub(crate) usual_millis: Option<u64>,
 }
@@ -60,7 +62,7 @@ impl Draft {
     pub(crate) fn apart(assignment: Assignment, owners: Vec<Option<String>>, base: Option<u64>) -> Self {
         let orders = (0..owners.len()).map(|task| Order { task, base, ..Order::default() }).collect();
         let bundles = owners.into_iter().enumerate().map(|(task, owner)| Bundle { tasks: vec![task], owner }).collect();
-        Self { assignment, orders, bundles, usual_millis: None }
+        Self { assignment, orders, bundles, may_gather: false, usual_millis: None }
     }
 
     fn bundle_of_each_task(&self) -> Vec<usize> {
@@ -98,7 +100,7 @@ pub(crate) fn chain(drafts: &[Draft], hints: &Hints) -> Result<Arc<dyn Execution
         let round = Round {
             number,
             next: drafts.get(number + 1).map(Draft::bundle_of_each_task).unwrap_or_default(),
-            hints: Hints { owners, usual_millis: draft.usual_millis, ..hints.clone() },
+            hints: Hints { owners, may_gather: draft.may_gather, usual_millis: draft.usual_millis, ..hints.clone() },
             grant: Grant::default(),
             assignment: to_raw_value(&draft.assignment).map_err(external)?.into(),
         };

@@ -17,10 +17,11 @@ use tokio::sync::watch;
 
 use super::answers::{Answers, Writers};
 use super::jobs::{Holder, Urgency, cores};
+use super::light::{Layout, LightRounds, first_layout};
 use super::link::Link;
 use super::shares::Shares;
 use super::stragglers::Stragglers;
-use crate::placement::{Role, bundle};
+use crate::placement::{Bundle, Role, bundle};
 use crate::protocol::{Duty, EpochDuty, Order, Share, Step, garbled, rounds};
 use crate::round::Draft;
 
@@ -38,6 +39,7 @@ pub(super) struct Batches {
     unsaved: VecDeque<(Epoch, BTreeMap<String, Vec<Segment>>)>,
     stragglers: Stragglers,
     shares: Shares,
+    light: LightRounds,
     /// How much longer the last epoch took than its slowest reader. The first is taken to be long.
     lull: Duration,
     operators: Vec<OperatorProgress>,
@@ -58,6 +60,7 @@ impl Batches {
             unsaved: VecDeque::new(),
             stragglers: Stragglers::default(),
             shares: Shares::default(),
+            light: LightRounds::default(),
             lull: Duration::MAX,
             operators: Vec::new(),
             wakes_at: None,
@@ -97,10 +100,19 @@ impl Batches {
                 _ => Order { task, base: last(task).map(|(_, attempt)| *attempt), ..Order::default() },
             };
             let owners = Vec::from_iter((0..tasks).map(|task| last(task).map(|(worker, _)| worker.clone())));
+            let layout = match last(0) {
+                _ if round == 0 || self.is_fixed => Layout::Spread,
+                None => first_layout(&files),
+                Some(_) => self.light.layout(round, weight),
+            };
             Draft {
                 assignment: self.link.jobs.assignment(Duty::Epoch(Arc::clone(duty), Arc::new(files))),
                 orders: (0..tasks).map(order).collect(),
-                bundles: bundle(&owners, &self.workers),
+                bundles: match layout {
+                    Layout::Gathered => vec![Bundle { tasks: (0..tasks).collect(), owner: owners[0].clone() }],
+                    Layout::Spread | Layout::Undecided => bundle(&owners, &self.workers),
+                },
+                may_gather: layout == Layout::Undecided,
                 usual_millis: self.stragglers.usual_millis(round, weight),
             }
         };
@@ -121,6 +133,7 @@ impl Batches {
             self.stragglers.note(weight, began.elapsed(), &answers);
             *self.link.jobs.resting.lock() = self.stragglers.resting();
         }
+        answers.rounds().enumerate().skip(1).for_each(|(round, reports)| self.light.note(round, weight, reports));
         self.last.extend(answers.reports.iter().map(|report| (report.from, (report.worker.clone(), report.attempt))));
         self.wakes_at = answers.reports.iter().filter_map(|report| report.wakes_at).min();
         if let Some(report) = answers.reports.iter().rfind(|report| !report.grant.workers.is_empty()) {

@@ -6,6 +6,7 @@ mod client;
 mod cursor;
 mod jobs;
 mod lanes;
+mod light;
 mod link;
 mod losers;
 mod paces;
