@@ -43,7 +43,9 @@ def scaling(binary: Path, data: Path, turns: int, is_limited: bool) -> None:
     with ExitStack() as stack:
         stack.callback(os.sched_setaffinity, 0, os.sched_getaffinity(0))
         os.sched_setaffinity(0, cores)
-        clusters = tight, helped, both = [stack.enter_context(Cluster(binary, size, is_gentle=True)) for size in (1, 1, 2)]
+        clusters = tight, helped, both = [
+            stack.enter_context(Cluster(binary, size, is_gentle=True)) for size in (1, 1, 2)
+        ]
         for number, core in enumerate(cores):
             pin(both, f"w{number}", {core})
         runs: dict[str, list[Figures]] = {}

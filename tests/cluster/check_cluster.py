@@ -127,7 +127,7 @@ def a_backlog_is_read_ahead_and_a_bad_file_fails_only_its_own_epoch(binary: Path
             Cluster(binary, env={"AWS_ENDPOINT": s3.endpoint}, log_level="debug") as cluster,
             Job(binary, job_text(query), on(cluster, "--checkpoint", f"s3://{moto.BUCKET}/{name}"), cluster.env) as job,
         ):
-            orders = Orders(job)
+            orders = Orders(job, repeats=query == TOTALS)
             orders.add(40)
             good = orders.sent
             (job.folder / "in/bad.json").write_text('{"id": "seven"}\n')
@@ -150,7 +150,8 @@ def rows_that_were_read_ahead_are_late_as_in_one_process(binary: Path) -> None:
                 for _ in range(12):
                     orders.add(3)
                     # From the sixth epoch on, a row for each of the last ten minutes. Some have only just become late.
-                    orders.add_again(range(orders.files - 20, orders.files, 2) if orders.files > 20 else [orders.files - 1])
+                    files = orders.files
+                    orders.add_again(range(files - 20, files, 2) if files > 20 else [files - 1])
                 finish(job)
                 late = [epoch["stateOperators"][0]["numRowsDroppedByWatermark"] for epoch in job.progress()]
                 results.append((sorted((row["start"], row["n"]) for row in orders.output()), late))

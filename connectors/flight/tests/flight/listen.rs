@@ -22,7 +22,7 @@ async fn a_bare_port_is_on_loopback_and_any_other_address_needs_a_token() {
 
 #[tokio::test]
 async fn files_that_are_no_certificate_and_key_are_refused() {
-    let file = concat!(env!("CARGO_MANIFEST_DIR"), "/README.md");
+    let file = "README.md";
     let with = async |options| source(8815, &numbered(), options).await;
     assert_fails(with(&[("tls_key", file)]).await, "needs both");
     assert_fails(source(8815, &numbered(), &[("tls_key", "nothing.pem")]).await, "the file that `tls_key` names");

@@ -214,7 +214,8 @@ pub(crate) fn until(mut has_happened: impl FnMut() -> bool) {
 }
 
 pub(crate) fn repository() -> &'static Path {
-    Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).unwrap()
+    // Cargo runs tests in their package's folder. A path that was compiled in may be that of another checkout.
+    Path::new("../..")
 }
 
 /// Declares `events` on the folder `in`, as JSON unless `options` name a format.

@@ -76,7 +76,7 @@ async fn run(root: &Folder, second: i64, sales: &[(&str, i64)], drain: bool) -> 
 
 #[tokio::test]
 async fn a_function_resumes_from_the_state_and_the_timers_that_the_release_stored() {
-    let fixture = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/stored/fixtures/rust-function.json");
+    let fixture = Path::new("../..").join("tests/stored/fixtures/rust-function.json");
     if env::var_os("RILLWAY_WRITE_FIXTURES").is_some() {
         let (root, mut files) = (Folder::memory(), BTreeMap::new());
         run(&root, 1, &[("ann", 5), ("bob", 1), ("ann", 7)], false).await;

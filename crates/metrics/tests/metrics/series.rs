@@ -116,7 +116,7 @@ async fn a_listener_gets_the_same_metrics_and_names_stay_text() {
 
 /// The names of metrics in a file of the repository.
 fn named_in(path: &str) -> BTreeSet<String> {
-    let text = std::fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(path)).unwrap();
+    let text = std::fs::read_to_string(Path::new("../..").join(path)).unwrap();
     let words = text.split(|letter: char| !letter.is_ascii_alphanumeric() && letter != '_');
     words.filter(|word| word.starts_with("rillway_") && *word != "rillway_metrics").map(str::to_owned).collect()
 }

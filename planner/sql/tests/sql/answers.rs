@@ -22,8 +22,7 @@ fn answer(catalog: &Catalog, query: &str) -> Result<Vec<String>> {
 }
 
 fn check(file: &str) {
-    let text =
-        std::fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/sql/answers").join(file)).unwrap();
+    let text = std::fs::read_to_string(Path::new("tests/sql/answers").join(file)).unwrap();
     let (catalog, mut failures) = (catalog(), Vec::new());
     for case in text.trim_end().split("\n\n") {
         let (query, wanted) = case.split_once("\n----\n").unwrap();

@@ -81,7 +81,7 @@ fn check(folder: &str, name: &str, case: &Value) -> Result<(), String> {
 
 #[test]
 fn recorded_queries_plan_and_give_sparks_rows_as_a_batch() {
-    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../tests/conformance");
+    let root = Path::new("../..").join("tests/conformance");
     let folders = root.read_dir().unwrap().map(|entry| entry.unwrap().path()).filter(|path| path.is_dir());
     let files = folders.flat_map(|folder| folder.read_dir().unwrap()).map(|entry| entry.unwrap().path());
     let (mut count, mut failures) = (0, Vec::new());

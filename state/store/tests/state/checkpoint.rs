@@ -122,7 +122,8 @@ async fn each_epoch_of_a_shared_file_restores_and_can_be_built_on() {
             table.put(vec![numbers([99]), numbers([value])]).unwrap();
             save(&mut later, &mut table).await;
         }
-        assert!(later.finish_merge().await.unwrap());
+        later.finish_merge().await.unwrap();
+        assert!(!later.take_retired().is_empty(), "no merge has run");
         rows.insert(99, 15);
         assert_eq!(contents(&restored(&folder, later.manifest()).await.unwrap()), rows);
     }
