@@ -69,6 +69,8 @@ def a_silent_query_is_explained_and_markup_stays_text(binary: Path) -> None:
         shows(page.locator(".drill"), "Log of task 1")
         expect(page.locator(".drill .log tbody tr")).to_have_text([re.compile("1 of aggregate.*starts with 0 rows")])
         page.locator(".drill").get_by_role("link", name="local").first.click()
+        # The page that is left has two tables.
+        expect(page.locator(".drill")).to_have_count(0)
         shows(page.locator("main table"), NAME)
         page.get_by_role("link", name="Log", exact=True).click()
         shows(page.locator(".log"), "<img class=")
