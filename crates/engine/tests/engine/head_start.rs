@@ -4,7 +4,8 @@ use rillway::EventTime;
 use rillway_connector::Split;
 use rillway_stages::HeadStart;
 
-use crate::scans::{Found, ROWS, Scans, for_each_stop, scan};
+use crate::rig::{rows, sorted};
+use crate::scans::{Found, ROWS, Scans, for_each_stop, is_bad, scan};
 
 fn ahead(scans: &Scans, splits: &[Split], goes_on: impl FnMut(usize) -> bool) -> HeadStart {
     HeadStart::read(&scans.stages, "a", splits.to_vec(), scans.runtime.handle(), goes_on)
@@ -18,7 +19,9 @@ fn after(scans: &Scans, head_start: HeadStart, splits: &[Split]) -> rillway_driv
 fn it_may_stop_at_any_batch() {
     let scans = Scans::with_dead_letters();
     let plain = after(&scans, HeadStart::default(), &scans.splits).unwrap();
-    assert_eq!((plain.read, plain.written), (3 * ROWS as u64 - 7, 7));
+    let ids: Vec<(i64,)> = sorted(rows(&Vec::from_iter(plain.rows.iter().map(|it| it.project(&[0]).unwrap()))));
+    assert_eq!(ids, Vec::from_iter((0..3 * ROWS).filter(|&id| !is_bad(id)).map(|id| (id,))));
+    assert_eq!((plain.read, plain.skipped, plain.written), (ids.len() as u64, 7, 7));
     let stops = for_each_stop(|goes_on| {
         let head_start = ahead(&scans, &scans.splits, |_| goes_on());
         assert_eq!(after(&scans, head_start, &scans.splits).unwrap(), plain);

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use arrow::util::pretty::pretty_format_batches;
+use arrow::array::RecordBatch;
 use rillway::{EventTime, Folder, Job, Registry, RunOptions};
 use rillway_basic::MemoryConnector;
 use rillway_connector::{Budget, Epoch, Split, kit};
@@ -28,11 +28,18 @@ pub(crate) struct Scans {
 #[derive(Debug, Default, PartialEq)]
 pub(crate) struct Found {
     pub(crate) read: u64,
+    pub(crate) skipped: u64,
     pub(crate) late: u64,
+    /// What went to stages.
+    pub(crate) rows: Vec<RecordBatch>,
     /// How many rows went to sinks.
     pub(crate) written: u64,
     pub(crate) beyond_horizon: u64,
     details: Vec<String>,
+}
+
+pub(crate) fn is_bad(id: i64) -> bool {
+    id % 4_000 == 7
 }
 
 pub(crate) fn second(number: i64) -> EventTime {
@@ -83,7 +90,7 @@ impl Scans {
 
     /// Seven records are bad, and by `options` they fail the read unless they go to a sink.
     fn with_bad_records(options: &str) -> Self {
-        Self::new("SELECT count(*) AS n FROM a GROUP BY window(ts, '10 minutes')", options, ROWS, |id| id % 4_000 == 7)
+        Self::new("SELECT DISTINCT id FROM a", options, ROWS, is_bad)
     }
 
     pub(crate) fn with_dead_letters() -> Self {
@@ -123,7 +130,7 @@ pub(crate) fn scan(
 ) -> rillway_driver::Result<Found> {
     let reading = scanner.read(context, splits, horizon)?;
     let (read, beyond_horizon, details) = (reading.rows, reading.beyond_horizon, vec![format!("{reading:?}")]);
-    let mut found = Found { read, beyond_horizon, details, ..Found::default() };
+    let mut found = Found { read, skipped: reading.skipped, beyond_horizon, details, ..Found::default() };
     for delivery in scanner.finish(context)? {
         match delivery {
             Delivery::Sink { rows, .. } => found.written += rows,
@@ -131,7 +138,8 @@ pub(crate) fn scan(
                 found.late += shuffled.late;
                 for chunks in shuffled.shares {
                     let batches = Vec::from_iter(chunks.into_iter().map(|chunk| chunk.rows));
-                    found.details.push(pretty_format_batches(&batches).unwrap().to_string());
+                    found.details.push(format!("{} chunks", batches.len()));
+                    found.rows.extend(batches);
                 }
             }
             Delivery::Figures(figures) => {
