@@ -38,8 +38,11 @@ pub fn main(extend: impl Fn(Registry) -> Registry + Send + Sync + 'static) -> ! 
 fn run_command() -> ! {
     let (command, log, export) = telemetry::parse();
     let bars = messages::install(&log);
-    let runtime =
-        tokio::runtime::Builder::new_multi_thread().enable_all().thread_stack_size(rillway::STACK_BYTES).build();
+    let mut runtime = tokio::runtime::Builder::new_multi_thread();
+    if let Some(threads) = cluster::threads(&command) {
+        runtime.worker_threads(threads);
+    }
+    let runtime = runtime.enable_all().thread_stack_size(rillway::STACK_BYTES).build();
     let result = runtime.map_err(|error| Error::Failed(format!("cannot start threads: {error}"))).and_then(|runtime| {
         let result = runtime.block_on(export.during(Box::pin(commands::execute(command, &bars))));
         // All that matters is durable by now, and freeing a large state would only take time. `shutdown_background`

@@ -12,6 +12,7 @@ use clap::Args;
 pub(crate) use self::built::{connect, scheduler, worker};
 #[cfg(not(feature = "cluster"))]
 pub(crate) use self::left_out::{connect, scheduler, worker};
+use crate::arguments::Command;
 
 #[derive(Debug, Args)]
 pub(crate) struct Scheduler {
@@ -56,6 +57,18 @@ pub(crate) struct Submission {
     pub(crate) settings: Vec<(String, String)>,
     pub(crate) checkpoint: Option<String>,
     pub(crate) partitions: Option<u16>,
+}
+
+/// How many threads a process of a cluster gives its runtime, if not one for each core. Threads that have little to do
+/// spend more time waking each other than they save, and take it from workers on the same machine.
+pub(crate) fn threads(command: &Command) -> Option<usize> {
+    let half = || std::thread::available_parallelism().map_or(1, usize::from).div_ceil(2);
+    match command {
+        Command::Worker(worker) => worker.cores.map(usize::from),
+        Command::Scheduler(_) => Some(half()),
+        Command::Run(run) if run.cluster.is_some() => Some(half()),
+        _ => None,
+    }
 }
 
 fn socket_address(text: &str) -> Result<SocketAddr, String> {

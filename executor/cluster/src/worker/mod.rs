@@ -1,6 +1,7 @@
 //! A worker: Ballista's executor, and what rillway keeps between its tasks.
 
 mod ahead;
+mod bundle;
 mod chores;
 mod cursors;
 mod epoch;
@@ -11,13 +12,12 @@ mod scratch;
 mod shuffle;
 mod sinks;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
-use futures::future::try_join_all;
 use parking_lot::Mutex;
 use rillway_driver::{Error, Result};
 use rillway_metrics::Logs;
@@ -27,6 +27,7 @@ use tokio::runtime::Handle;
 use tokio::sync::{OnceCell, Semaphore};
 use tracing::Instrument;
 
+use self::bundle::Bundle;
 pub use self::process::{WorkerOptions, work};
 use self::run::LoadedRun;
 use crate::parcel::{Label, Parcel};
@@ -78,82 +79,78 @@ impl Worker {
     pub(crate) async fn run(
         self: Arc<Self>,
         round: Arc<Round>,
-        orders: Vec<Order>,
+        mut orders: Vec<Order>,
         got: Vec<Parcel>,
     ) -> Result<Vec<Parcel>> {
-        let assignment: Assignment = serde_json::from_str(round.assignment.get()).map_err(garbled)?;
-        let mut tasks = BTreeMap::from_iter(orders.into_iter().map(|order| (order.task, (order, Vec::new()))));
-        for parcel in got {
-            tasks.get_mut(&parcel.to).ok_or_else(|| garbled("a parcel came to the wrong task"))?.1.push(parcel);
-        }
-        let tasks =
-            Vec::from_iter(tasks.into_values().map(|(order, got)| self.run_task(&assignment, &round, order, got)));
-        Ok(try_join_all(tasks).await?.into_iter().flatten().collect())
-    }
-
-    async fn run_task(
-        self: &Arc<Self>,
-        assignment: &Assignment,
-        round: &Arc<Round>,
-        order: Order,
-        got: Vec<Parcel>,
-    ) -> Result<Vec<Parcel>> {
-        let (run, duty) = (Arc::clone(&assignment.run), assignment.duty.clone());
-        let (task, is_last, query) = (order.task, round.next.is_empty(), run.query.clone());
+        let Assignment { run, duty } = serde_json::from_str(round.assignment.get()).map_err(garbled)?;
+        orders.sort_by_key(|order| order.task);
+        let (tasks, query) = (Vec::from_iter(orders.iter().map(|order| order.task)), run.query.clone());
+        let first = *tasks.first().ok_or_else(|| garbled("a bundle has no task"))?;
         let is_onward = |parcel: &&Parcel| match parcel.label {
             Label::Report(_) | Label::Output { .. } => true,
-            Label::Note(_) => !is_last,
+            Label::Note(_) => !round.next.is_empty(),
             Label::Rows { .. } => false,
         };
         let mut sent = Vec::from_iter(got.iter().filter(is_onward).cloned());
 
         let span = tracing::error_span!(parent: None, "query", query = query.as_str());
-        let work = Arc::clone(self).perform(run, duty, Arc::clone(round), order, got).instrument(span);
+        let work = Arc::clone(&self).perform(run, duty, Arc::clone(&round), orders, got).instrument(span);
         let result = self.runtime.spawn(work).await.unwrap_or_else(|error| Err(Error::Data(error.to_string())));
-        let Done { mut report, parcels } = match result.map_err(Failure::from) {
+        let done = match result.map_err(Failure::from) {
             Ok(done) => done,
             Err(Failure::Passing(text)) if !round.grant.is_last_try => return Err(Error::Failed(text)),
-            Err(failure) => failed(round, task, Some(failure)),
+            Err(failure) => tasks.iter().map(|&task| failed(&round, task, Some(failure.clone()))).collect(),
         };
-        (report.from, report.worker, report.grant) = ((round.number, task), self.name.clone(), round.grant.clone());
-        report.grant.workers.retain(|_| task == 0);
-        report.logs = Logs::global().take(&query);
-        sent.extend(parcels);
-        sent.push(Parcel::bare(task, Label::Report(Box::new(report))));
+        for (task, Done { mut report, parcels }) in tasks.into_iter().zip(done) {
+            (report.from, report.worker, report.grant) = ((round.number, task), self.name.clone(), round.grant.clone());
+            report.grant.workers.retain(|_| task == 0);
+            report.logs = Logs::global().take(&query);
+            // What is for the driver takes one way, so that it is all of one execution of the bundle.
+            let route = |parcel: Parcel| match parcel.label {
+                Label::Output { .. } => Parcel { to: first, ..parcel },
+                _ => parcel,
+            };
+            sent.extend(parcels.into_iter().map(route));
+            sent.push(Parcel::bare(first, Label::Report(Box::new(report))));
+        }
         Ok(sent)
     }
 
+    /// Only an epoch has more than one task in a bundle.
     async fn perform(
         self: Arc<Self>,
         run: Arc<Run>,
         duty: Duty,
         round: Arc<Round>,
-        order: Order,
+        orders: Vec<Order>,
         got: Vec<Parcel>,
-    ) -> Result<Done> {
+    ) -> Result<Vec<Done>> {
         if let Duty::Release = duty {
             self.runs
                 .lock()
                 .retain(|_, kept| (&kept.run.query_id, kept.run.generation) != (&run.query_id, run.generation));
         }
-        if let Duty::Survey | Duty::Release = duty {
-            return Ok(Done::default());
-        }
-        let loaded = self.loaded(&run).await?;
+        let mut report = Report::default();
         match duty {
-            Duty::Survey | Duty::Greet | Duty::Release => Ok(Done::default()),
+            Duty::Survey | Duty::Release => {}
+            Duty::Greet => drop(self.loaded(&run).await?),
             Duty::Epoch(duty, files) => {
-                let span = tracing::error_span!("epoch", epoch = duty.step.epoch.0);
-                epoch::Task { worker: self, run: loaded, duty, files, round, order }.run(got).instrument(span).await
+                let (run, span) = (self.loaded(&run).await?, tracing::error_span!("epoch", epoch = duty.step.epoch.0));
+                let stages = run.stages(duty.partitions)?;
+                return Bundle { worker: self, run, duty, files, round, stages }
+                    .run(orders, got)
+                    .instrument(span)
+                    .await;
             }
             Duty::Chore(number, chore) => {
-                let (attempt, reply) = loaded.chores.once(number, chores::perform(&loaded, *chore, order.base)).await?;
-                Ok(Done { report: Report { attempt, reply, ..Report::default() }, parcels: Vec::new() })
+                let (run, base) = (self.loaded(&run).await?, orders.first().and_then(|order| order.base));
+                (report.attempt, report.reply) = run.chores.once(number, chores::perform(&run, *chore, base)).await?;
             }
             Duty::Lane { driver, token, source, number } => {
-                lane::serve(self.name.clone(), loaded, driver, &token, source, number).await.map(|()| Done::default())
+                lane::serve(self.name.clone(), self.loaded(&run).await?, driver, &token, source, number).await?;
             }
         }
+        Ok(vec![Done { report, parcels: Vec::new() }])
     }
 
     /// What is kept of `run`. A later run of the same query takes its place.
@@ -180,6 +177,13 @@ impl Worker {
         runs.retain(|_, kept| kept.used_at.elapsed() < IDLE_LIMIT);
         runs.values().filter_map(|kept| kept.loaded.get()).for_each(|run| run.cursors.drop_expired());
     }
+}
+
+/// Does `work`, which computes for long between its waits, where it cannot hold up the worker's heartbeat.
+async fn on_own_thread<T: Send + 'static>(work: impl Future<Output = Result<T>> + Send + 'static) -> Result<T> {
+    let (runtime, work) = (Handle::current(), work.in_current_span());
+    let thread = tokio::task::spawn_blocking(move || runtime.block_on(work));
+    thread.await.map_err(|error| Error::Data(error.to_string()))?
 }
 
 /// The result of a task that failed, or that follows one which did. It tells later rounds to do nothing.

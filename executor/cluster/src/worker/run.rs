@@ -14,11 +14,11 @@ use rillway_stages::{Context, Parts, Setup, Stages, StaticTables, Statics};
 use rillway_state::Backend;
 use rillway_storage::{Folder, in_directory};
 
-use super::Loader;
 use super::chores::Chores;
 use super::cursors::Cursors;
 use super::epoch::Slot;
 use super::sinks::{Carried, Sinks};
+use super::{Loader, on_own_thread};
 use crate::driver::TABLES;
 use crate::parcel::decode;
 use crate::protocol::{Run, Step, plan_digest};
@@ -114,9 +114,8 @@ impl LoadedRun {
             Some((_, statics)) => statics,
             None => {
                 let files = TableFiles { folder: self.folder.child(TABLES), names: step.tables.clone() };
-                let mut statics = Statics::new(Arc::new(files), stages);
-                statics.refresh(step.processing_time).await?;
-                Arc::new(statics)
+                let (mut statics, now) = (Statics::new(Arc::new(files), stages), step.processing_time);
+                on_own_thread(async move { statics.refresh(now).await.map(|()| Arc::new(statics)) }).await?
             }
         };
         *kept = Some((step.tables.clone(), Arc::clone(&statics)));
