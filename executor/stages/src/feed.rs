@@ -95,11 +95,6 @@ impl HeadStart {
         Self { source: source.to_owned(), feeds }
     }
 
-    /// The rest of a split whose reading was broken off.
-    pub(crate) fn rest_of(source: &str, split: &Split, feed: Feed) -> Self {
-        Self { source: source.to_owned(), feeds: vec![(split.clone(), feed, Duration::ZERO)] }
-    }
-
     /// What it has of `split`, and how long that took to read.
     pub(crate) fn take(&mut self, source: &str, split: &Split) -> Option<(Feed, Duration)> {
         let at = self.feeds.iter().position(|(own, ..)| self.source == source && own == split)?;

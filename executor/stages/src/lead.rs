@@ -6,6 +6,7 @@ use rillway_connector::{EventTime, Split};
 use rillway_driver::Reading;
 
 use crate::Context;
+use crate::feed::Feed;
 
 pub(crate) struct Lead {
     pub(crate) context: Context,
@@ -13,6 +14,8 @@ pub(crate) struct Lead {
     /// The splits that were begun, of which the first `ended` were read to their end.
     pub(crate) splits: Vec<Split>,
     pub(crate) ended: usize,
+    /// The rest of the next, if its reading was broken off.
+    pub(crate) paused: Option<Feed>,
     pub(crate) reading: Reading,
     /// Whether nothing failed, and no function asked for the time.
     pub(crate) is_sound: bool,

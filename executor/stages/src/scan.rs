@@ -92,7 +92,7 @@ impl<'a> Scanner<'a> {
     ) -> Self {
         let (began, clock, mut reading, mut ended) = (Instant::now(), clock_reads(), Reading::default(), 0);
         let mut goes_on = || clock_reads() == clock && goes_on();
-        let mut begun = Vec::new();
+        let (mut begun, mut paused) = (Vec::new(), None);
         let read = context.enter(|| {
             for split in splits {
                 if !self.reader.feeds_only_stages() || !goes_on() {
@@ -100,8 +100,9 @@ impl<'a> Scanner<'a> {
                 }
                 begun.push(split.clone());
                 let stops = |findings: &Findings| !findings.kept.is_empty() || !goes_on();
-                if let Some(rest) = self.read_split(&context, split, horizon, &mut reading, stops)? {
-                    self.head_start = HeadStart::rest_of(self.name, split, rest);
+                let feed = self.open(&context, split)?;
+                paused = self.read_split(&context, split, feed, horizon, &mut reading, stops)?;
+                if paused.is_some() {
                     break;
                 }
                 ended += 1;
@@ -110,7 +111,7 @@ impl<'a> Scanner<'a> {
         });
         self.own.duration_ms += millis(began.elapsed());
         let is_sound = read.is_ok() && clock_reads() == clock;
-        Self { lead: Some(Lead { context, horizon, splits: begun, ended, reading, is_sound }), ..self }
+        Self { lead: Some(Lead { context, horizon, splits: begun, ended, paused, reading, is_sound }), ..self }
     }
 
     /// Whether what it [read ahead](Self::read_ahead) was of no use.
@@ -118,27 +119,31 @@ impl<'a> Scanner<'a> {
         self.has_lost_lead
     }
 
-    /// What counts of the rows that were read ahead, and how many of `splits` they are all of.
-    fn take_lead(&mut self, context: &Context, splits: &[Split], horizon: EventTime) -> (Reading, usize) {
-        let Some(lead) = self.lead.take() else { return Default::default() };
+    /// What was read ahead, if it counts.
+    fn take_lead(&mut self, context: &Context, splits: &[Split], horizon: EventTime) -> Option<Lead> {
+        let lead = self.lead.take()?;
         if lead.fits(context, splits, horizon) && self.outlets.iter_mut().all(|it| it.move_to(&context.tick)) {
             tracing::debug!("{} rows were read ahead", lead.reading.rows);
-            return (lead.reading, lead.ended);
+            return Some(lead);
         }
         tracing::debug!("what was read ahead is read again");
         self.outlets.iter_mut().for_each(Outlet::clear);
         // The old scan's report may hold findings, or still be given some.
         (self.scan, self.head_start, self.figures) = (scan_of(self.reader), HeadStart::default(), Figures::default());
         (self.own, self.has_lost_lead) = (TaskProgress::new(self.own.node, self.own.task), true);
-        Default::default()
+        None
     }
 
     /// Reads `splits`. Event times beyond `horizon` do not move the watermark.
     pub fn read(&mut self, context: &Context, splits: &[Split], horizon: EventTime) -> Result<Reading> {
-        let (mut reading, ended) = self.take_lead(context, splits, horizon);
+        let lead = self.take_lead(context, splits, horizon);
+        let (mut reading, ended, mut paused) = lead.map(|it| (it.reading, it.ended, it.paused)).unwrap_or_default();
         let mut timed = TaskProgress::new(self.own.node, self.own.task);
         watched(context, self.name, &mut timed, || {
-            let read = |split| self.read_split(context, split, horizon, &mut reading, |_| false).map(drop);
+            let read = |split| {
+                let feed = paused.take().map_or_else(|| self.open(context, split), Ok)?;
+                self.read_split(context, split, feed, horizon, &mut reading, |_| false).map(drop)
+            };
             context.enter(|| splits[ended..].iter().try_for_each(read))
         })?;
         self.own.duration_ms += timed.duration_ms;
@@ -163,11 +168,20 @@ impl<'a> Scanner<'a> {
         rows.chain([Ok(Delivery::Figures(figures))]).collect()
     }
 
-    /// Gives the rest of the split, if it `stops` before a batch.
+    fn open(&mut self, context: &Context, split: &Split) -> rillway_connector::Result<Feed> {
+        let Some((feed, took)) = self.head_start.take(self.name, split) else {
+            return Feed::open(self.reader, split, &self.scan, &context.runtime);
+        };
+        self.own.duration_ms += millis(took);
+        Ok(feed)
+    }
+
+    /// Reads `feed`, which is of `split`. Gives the rest of it, if it `stops` before a batch.
     fn read_split(
         &mut self,
         context: &Context,
         split: &Split,
+        mut feed: Feed,
         horizon: EventTime,
         reading: &mut Reading,
         mut stops: impl FnMut(&Findings) -> bool,
@@ -176,13 +190,6 @@ impl<'a> Scanner<'a> {
         let mut steps: Vec<_> = routes.iter().map(|_| StepContext::new(context.tick, &context.tables)).collect();
         steps.iter_mut().for_each(|steps| steps.horizon = horizon);
         let rows_before = reading.rows;
-        let mut feed = match self.head_start.take(self.name, split) {
-            Some((feed, took)) => {
-                self.own.duration_ms += millis(took);
-                feed
-            }
-            None => Feed::open(self.reader, split, &self.scan, &context.runtime)?,
-        };
         let rest = loop {
             let portion = feed.next(&context.runtime)?;
             if stops(&portion.1) {

@@ -7,6 +7,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use rillway_state::{Error, Result};
+use rillway_storage::Scratch;
 use rocksdb::{
     Cache, ColumnFamily, DB, DBRawIterator, ErrorKind, LruCacheOptions, ReadOptions, WriteBatch, WriteOptions,
     properties,
@@ -14,7 +15,6 @@ use rocksdb::{
 
 use crate::budget::Budget;
 use crate::layout::{Entries, Layout, StorePrefix};
-use crate::scratch::Scratch;
 use crate::sieve::Sieve;
 use crate::strings::Strings;
 use crate::tuning::{Family, database_options, family_options};

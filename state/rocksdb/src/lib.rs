@@ -5,7 +5,6 @@ mod database;
 mod disk;
 mod layout;
 mod recall;
-mod scratch;
 mod sieve;
 mod store;
 mod strings;

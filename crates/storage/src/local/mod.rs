@@ -2,6 +2,7 @@
 
 mod directory;
 mod durable;
+mod scratch;
 mod walk;
 
 use std::fs::{self, File, TryLockError};
@@ -15,6 +16,7 @@ use bytes::Bytes;
 
 pub use self::directory::in_directory;
 use self::durable::Draft;
+pub use self::scratch::Scratch;
 use crate::location::segments;
 use crate::{Error, FileInfo, Filter, Lock, Result, Storage, Upload};
 

@@ -23,8 +23,7 @@ use rillway_driver::{Error, Result};
 use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
 
-use super::scratch::Scratch;
-use super::{Loader, Worker};
+use super::{Loader, Worker, scratch};
 use crate::address::{Address, host_of, warn_if_open};
 use crate::placement::{SLOTS_PER_CORE, executor_id};
 use crate::round::Codec;
@@ -67,7 +66,7 @@ pub async fn work(options: WorkerOptions, loader: Arc<dyn Loader>, stop: impl Fu
     warn_if_open(host, "the worker");
     let cores = options.cores.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from)).max(1);
     let name = options.name.unwrap_or_else(|| format!("{host}-{}", std::process::id()));
-    let scratch = Scratch::new(options.directory)?;
+    let scratch = scratch::make(options.directory)?;
     tracing::debug!("shuffled rows wait in {}", scratch.path().display());
     ports(host, options.port)?;
     let worker = Arc::new(Worker::new(name, cores, loader));

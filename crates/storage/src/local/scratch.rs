@@ -5,40 +5,47 @@
 
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use uuid::Uuid;
 
 const PREFIX: &str = "rillway-scratch-";
 
-pub(crate) struct Scratch {
+/// A local folder of one process, which only its user can read. It is removed when this is dropped or, if the process is
+/// killed, when another is next made beside it.
+#[derive(Debug)]
+pub struct Scratch {
     path: PathBuf,
     _lock: File,
 }
 
 impl Scratch {
     /// Makes a folder in `parent`, and removes those that dead processes left there.
-    pub(crate) fn new(parent: &Path) -> io::Result<Self> {
+    pub fn new(parent: &Path) -> io::Result<Self> {
         let parent = std::path::absolute(parent)?;
         fs::create_dir_all(&parent)?;
         remove_abandoned(&parent);
         // Another process may take the folder for abandoned before it is locked. Then a new one is made.
         loop {
             let path = parent.join(format!("{PREFIX}{}", Uuid::new_v4().simple()));
-            DirBuilder::new().mode(0o700).create(&path)?;
+            let mut folder = DirBuilder::new();
+            #[cfg(unix)]
+            std::os::unix::fs::DirBuilderExt::mode(&mut folder, 0o700);
+            folder.create(&path)?;
             let lock = match File::open(&path) {
                 Err(error) if error.kind() == ErrorKind::NotFound => continue,
                 opened => opened?,
             };
-            lock.lock()?;
+            // Where folders cannot be locked, as on NFS, none is taken for abandoned either.
+            while lock.lock().is_err_and(|error| error.kind() == ErrorKind::Interrupted) {}
             if path.try_exists()? {
                 return Ok(Self { path, _lock: lock });
             }
         }
     }
 
-    pub(crate) fn path(&self) -> &Path {
+    /// Where it is.
+    pub fn path(&self) -> &Path {
         &self.path
     }
 }
