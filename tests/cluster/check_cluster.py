@@ -91,16 +91,18 @@ def state_stays_warm_and_follows_workers_as_they_come_and_go(binary: Path) -> No
         orders.assert_totals()
 
 
-def a_light_operator_stays_on_one_worker_until_it_grows(binary: Path) -> None:
-    def homes(epoch: Json) -> set[str]:
-        return {task["worker"] for task in epoch["tasks"] if task["node"] == epoch["stateOperators"][0]["node"]}
+def homes(epoch: Json) -> set[str]:
+    """The workers that ran its first stateful operator."""
+    return {task["worker"] for task in epoch["tasks"] if task["node"] == epoch["stateOperators"][0]["node"]}
 
+
+def a_light_operator_stays_on_one_worker_until_it_grows(binary: Path) -> None:
     query = "SELECT DISTINCT id FROM orders"
     with Cluster(binary) as cluster, Job(binary, job_text(query), on(cluster)) as job:
         orders = Orders(job, repeats=False)
         orders.add(12)
         job.run()
-        light = job.progress()
+        light, files = job.progress(), list(job.folder.glob("checkpoint/*/state/*/*.arrow"))
         orders.rows = 20_000
         orders.add(4)
         orders.rows = 100
@@ -110,10 +112,29 @@ def a_light_operator_stays_on_one_worker_until_it_grows(binary: Path) -> None:
         # On a loaded machine a backup may move a partition, and says so.
         if "is slow" not in said + job.stderr():
             assert len(set.union(*map(homes, light))) == 1, light
+            # The two partitions share a file once the driver knows that they are together.
+            assert sorted(file.name.split("-")[1] for file in files) == ["0", "0", "1", "2"], files
             assert [homes(epoch) for epoch in job.progress()] == [{"w0", "w1"}] * 2, job.progress()
         sizes = [100] * 12 + [20_000] * 4 + [100] * 4
         wanted = {number for file, rows in enumerate(sizes) for number in range(file * rows, (file + 1) * rows)}
         assert sorted(row["id"] for row in orders.output()) == sorted(wanted)
+
+
+def partitions_that_shared_their_files_part_within_a_run(binary: Path) -> None:
+    # The input grows too little for the scheduler to look again, so the driver's own limit on rows spreads them.
+    with Cluster(binary) as cluster, Job(binary, job_text("SELECT DISTINCT id FROM orders"), on(cluster)) as job:
+        orders = Orders(job, rows=5_000, repeats=False)
+        orders.add(8)
+        orders.rows = 7_000
+        orders.add(4)
+        orders.rows = 5_000
+        orders.add_again(range(8))
+        job.run()
+        if "is slow" not in job.stderr():
+            assert [len(homes(epoch)) for epoch in job.progress()] == [1, 1, 1, 2], job.progress()
+        wanted = [*range(8 * 5_000), *range(8 * 7_000, 12 * 7_000)]
+        assert sorted(row["id"] for row in orders.output()) == wanted
+        assert job.progress()[-1]["stateOperators"][0]["numRowsTotal"] == len(wanted)
 
 
 def a_backlog_is_read_ahead_and_a_bad_file_fails_only_its_own_epoch(binary: Path) -> None:
@@ -436,6 +457,7 @@ if __name__ == "__main__":
             what_workers_wrote_is_rolled_back_and_queried,
             state_stays_warm_and_follows_workers_as_they_come_and_go,
             a_light_operator_stays_on_one_worker_until_it_grows,
+            partitions_that_shared_their_files_part_within_a_run,
             a_backlog_is_read_ahead_and_a_bad_file_fails_only_its_own_epoch,
             rows_that_were_read_ahead_are_late_as_in_one_process,
             an_epoch_takes_128_mb_for_each_worker,

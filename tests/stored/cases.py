@@ -40,6 +40,8 @@ class Case:
     flags: tuple[str, ...] = ()
     # Whether the run that writes the fixture ends by kill -9.
     is_killed: bool = False
+    # Whether that run is on two workers. The check's is always in one process.
+    is_on_cluster: bool = False
 
 
 OPERATORS = [
@@ -89,6 +91,7 @@ STORES = [
     Case("memory-store", TOTALS, "update"),
     Case("rocksdb-store", TOTALS, "update", flags=("--set", "state.backend=rocksdb")),
     Case("continuous", TOTALS, "update", flags=("--executor", "continuous")),
+    Case("cluster", ONCE_EACH, is_on_cluster=True),
     Case("replay", TOTALS, "update", flags=("--set", "checkpoint.state_every=100 epochs"), is_killed=True),
 ]
 

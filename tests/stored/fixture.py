@@ -7,16 +7,21 @@ import gzip
 import json
 import re
 import socket
+import sys
 import tarfile
 import threading
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import sinks
 from cases import AFTER, BEFORE, LINES, Case, Row
 from harness import Job
+
+sys.path.append(str(Path(__file__).resolve().parents[1] / "cluster"))
+
+from local import Cluster
 
 FIXTURES = Path(__file__).resolve().parent / "fixtures"
 
@@ -93,14 +98,16 @@ def record(binary: Path, case: Case, servers: sinks.Servers) -> None:
     kind: type[sinks.Sink] = getattr(sinks, case.sink)
     declaration = f"CREATE SINK out WITH ({kind.options}, output_mode = '{case.mode}'{case.options});"
     with Job(binary, f"{case.sources}\n{declaration}\nINSERT INTO out {case.query};\n", case.flags) as job:
-        sink = kind(job, servers)
-        with fed(job, case, BEFORE):
+        sink, flags = kind(job, servers), ["--partitions", "2"]
+        with fed(job, case, BEFORE), ExitStack() as stack:
+            if case.is_on_cluster:
+                flags += ["--cluster", stack.enter_context(Cluster(binary)).url]
             if case.is_killed:
-                job.start("--partitions", "2")
+                job.start(*flags)
                 job.wait_until(lambda: has_taken_all(job, case), "all input")
                 assert job.kill()
             else:
-                job.run("--partitions", "2")
+                job.run(*flags)
         (job.folder / "far-side.json").write_text(json.dumps(sink.save()))
         members = ["job.sql", "far-side.json", "checkpoint", "in", "out"]
         pack(job.folder, case.name, [member for member in members if (job.folder / member).exists()])
