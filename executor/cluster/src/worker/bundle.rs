@@ -48,10 +48,11 @@ impl Bundle {
         if let Some(slow) = &self.round.grant.instead_of {
             tracing::info!("running a backup of a task that lags on {slow}");
         }
-        let (inputs, later) = match self.sort(&orders, got) {
-            Ok(sorted) => sorted,
+        let mut inputs = match self.sort(&orders, got) {
+            Ok(inputs) => inputs,
             Err(failure) => return Ok(orders.iter().map(|it| failed(&self.round, it.task, failure.clone())).collect()),
         };
+        let later = Vec::from_iter(inputs.iter_mut().map(|input| std::mem::take(&mut input.later)));
         let lineage_of = |input: &Input| lineage(input.notes.iter().map(|note| (note.from, note.digest)));
         let lineages = Vec::from_iter(inputs.iter().map(lineage_of));
         let given = xxh3_64(&serde_json::to_vec(&(&self.duty, &orders, &lineages)).map_err(garbled)?);
@@ -83,11 +84,10 @@ impl Bundle {
         Ok(done)
     }
 
-    /// For each task its input, and the rows that it passes on to later rounds. Without a failure of its own, the error
-    /// is that an earlier task has failed.
-    fn sort(&self, orders: &[Order], got: Vec<Parcel>) -> Result<(Vec<Input>, Vec<Vec<Parcel>>), Option<Failure>> {
+    /// Each task's input. An error without a failure says that an earlier task has failed.
+    fn sort(&self, orders: &[Order], got: Vec<Parcel>) -> Result<Vec<Input>, Option<Failure>> {
         let (own, tasks) = (self.own_stages(), self.earlier_tasks());
-        let (mut inputs, mut later): (Vec<Input>, Vec<Vec<Parcel>>) = orders.iter().map(|_| Default::default()).unzip();
+        let mut inputs = Vec::from_iter(orders.iter().map(|_| Input::default()));
         for parcel in got {
             let at = orders.binary_search_by_key(&parcel.to, |order| order.task);
             let at = at.map_err(|_| Failure::Misdelivered("a parcel came to the wrong task".to_owned()))?;
@@ -95,11 +95,11 @@ impl Bundle {
                 Label::Note(note) if note.has_failed => return Err(None),
                 Label::Note(note) => inputs[at].notes.push(note),
                 Label::Rows { stage, .. } if own.contains(&stage) => inputs[at].rows.push(parcel),
-                Label::Rows { .. } => later[at].push(parcel),
+                Label::Rows { .. } => inputs[at].later.push(parcel),
                 Label::Report(_) | Label::Output { .. } => {}
             }
         }
-        for (order, Input { notes, rows }) in orders.iter().zip(&inputs) {
+        for (order, Input { notes, rows, .. }) in orders.iter().zip(&inputs) {
             let sent: usize = notes.iter().flat_map(|it| own.iter().filter_map(|stage| it.parcels.get(stage))).sum();
             let heard = Vec::from_iter(notes.iter().map(|note| note.from));
             if [BTreeSet::from_iter(&heard).len(), heard.len()] != [tasks; 2] || rows.len() != sent {
@@ -108,7 +108,7 @@ impl Bundle {
                 return Err(Some(Failure::Misdelivered(cause)));
             }
         }
-        Ok((inputs, later))
+        Ok(inputs)
     }
 
     /// Makes all that `attempts` have written and changed durable.

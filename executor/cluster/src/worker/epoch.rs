@@ -45,6 +45,8 @@ pub(super) struct Task {
 pub(super) struct Input {
     pub(super) notes: Vec<Note>,
     pub(super) rows: Vec<Parcel>,
+    /// The rows that it only passes on to later rounds.
+    pub(super) later: Vec<Parcel>,
 }
 
 /// A task's result, with what is yet to be made durable.
@@ -70,7 +72,7 @@ struct Made {
 }
 
 impl Task {
-    pub(super) async fn attempt(self: Arc<Self>, slot: &mut Slot, Input { notes, rows }: Input) -> Result<Attempt> {
+    pub(super) async fn attempt(self: Arc<Self>, slot: &mut Slot, Input { notes, rows, .. }: Input) -> Result<Attempt> {
         let Bundle { worker, run, duty, round, stages, .. } = &*self.bundle;
         let ahead = slot.ahead.take().filter(|it| self.order.share.as_ref().is_some_and(|own| it.serves(stages, own)));
         let attempt = ahead.as_ref().map_or_else(new_attempt, |ahead| ahead.attempt);

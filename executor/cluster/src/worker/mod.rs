@@ -137,10 +137,8 @@ impl Worker {
             Duty::Epoch(duty, files) => {
                 let (run, span) = (self.loaded(&run).await?, tracing::error_span!("epoch", epoch = duty.step.epoch.0));
                 let stages = run.stages(duty.partitions)?;
-                return Bundle { worker: self, run, duty, files, round, stages }
-                    .run(orders, got)
-                    .instrument(span)
-                    .await;
+                let bundle = Bundle { worker: self, run, duty, files, round, stages };
+                return bundle.run(orders, got).instrument(span).await;
             }
             Duty::Chore(number, chore) => {
                 let (run, base) = (self.loaded(&run).await?, orders.first().and_then(|order| order.base));
