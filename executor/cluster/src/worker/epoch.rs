@@ -1,14 +1,14 @@
 //! One task of an epoch: a reader, or one partition of each stage of a round.
 //!
-//! A task is a function of its order, the state that the order names and the parcels that it gets. It writes only under
-//! the name of its own attempt, so any number of attempts may run, and the driver picks one.
+//! A task is a function of its order, the state that the order names and the parcels that it gets. Its files bear the
+//! name of an attempt that no other execution of its bundle has, so any number may run, and the driver picks one.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use rillway_driver::progress::millis;
-use rillway_driver::{Error, Finishing, Reading, Result, state_folder};
+use rillway_driver::{Finishing, Reading, Result, state_folder};
 use rillway_operators::Chunk;
 use rillway_stages::{Context, Delivery, Outlet, Partition, Scanner, Tally};
 use xxhash_rust::xxh3::Xxh3;
@@ -16,7 +16,7 @@ use xxhash_rust::xxh3::Xxh3;
 use super::ahead::{Depth, ReadAhead};
 use super::bundle::Bundle;
 use super::sinks::Carried;
-use super::{Done, on_own_thread};
+use super::{Done, on_own_thread, poll_on_own_thread};
 use crate::attempt::{first_outlet, new_attempt};
 use crate::parcel::{Label, Parcel, decode};
 use crate::protocol::{Note, Order, Report, Share, garbled};
@@ -80,7 +80,7 @@ impl Task {
         let partitions = match slot.state.take().filter(|(last, _)| Some(*last) == self.order.base) {
             Some((_, partitions)) => partitions,
             None if round.number == 0 => Vec::new(),
-            None => on_own_thread(Arc::clone(&self).load()).await?,
+            None => poll_on_own_thread(Arc::clone(&self).load()).await?,
         };
         let mut readings = BTreeMap::<String, Reading>::new();
         for (name, reading) in notes.into_iter().flat_map(|note| note.readings) {
@@ -95,8 +95,7 @@ impl Task {
             Some(made) => made,
             None => {
                 let (task, context) = (Arc::clone(&self), context.clone());
-                let compute = move || task.compute(&context, attempt, partitions, rows);
-                tokio::task::spawn_blocking(compute).await.map_err(|error| Error::Data(error.to_string()))??
+                on_own_thread(move || task.compute(&context, attempt, partitions, rows)).await?
             }
         };
         drop(core);

@@ -9,6 +9,7 @@ use rillway_stages::{Delivery, Scanner, Stages, Tally};
 use tokio::net::TcpStream;
 use tokio::runtime::Handle;
 
+use super::on_own_thread;
 use super::run::LoadedRun;
 use super::sinks::{self, Carried};
 use crate::attempt::{first_outlet, new_attempt};
@@ -54,7 +55,7 @@ pub(super) async fn serve(
         }
         Ok(())
     };
-    tokio::task::spawn_blocking(thread).await.map_err(|error| Error::Data(error.to_string()))?
+    on_own_thread(thread).await
 }
 
 struct Lane<'a> {

@@ -177,11 +177,15 @@ impl Worker {
     }
 }
 
-/// Does `work`, which computes for long between its waits, where it cannot hold up the worker's heartbeat.
-async fn on_own_thread<T: Send + 'static>(work: impl Future<Output = Result<T>> + Send + 'static) -> Result<T> {
+/// Does `work` where it cannot hold up the worker's heartbeat.
+async fn on_own_thread<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    tokio::task::spawn_blocking(work).await.map_err(|error| Error::Data(error.to_string()))?
+}
+
+/// The same for a future that computes for long between its waits.
+async fn poll_on_own_thread<T: Send + 'static>(work: impl Future<Output = Result<T>> + Send + 'static) -> Result<T> {
     let (runtime, work) = (Handle::current(), work.in_current_span());
-    let thread = tokio::task::spawn_blocking(move || runtime.block_on(work));
-    thread.await.map_err(|error| Error::Data(error.to_string()))?
+    on_own_thread(move || runtime.block_on(work)).await
 }
 
 /// The result of a task that failed, or that follows one which did. It tells later rounds to do nothing.

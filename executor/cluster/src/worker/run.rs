@@ -18,7 +18,7 @@ use super::chores::Chores;
 use super::cursors::Cursors;
 use super::epoch::Slot;
 use super::sinks::{Carried, Sinks};
-use super::{Loader, on_own_thread};
+use super::{Loader, poll_on_own_thread};
 use crate::driver::TABLES;
 use crate::parcel::decode;
 use crate::protocol::{Run, Step, plan_digest};
@@ -115,7 +115,7 @@ impl LoadedRun {
             None => {
                 let files = TableFiles { folder: self.folder.child(TABLES), names: step.tables.clone() };
                 let (mut statics, now) = (Statics::new(Arc::new(files), stages), step.processing_time);
-                on_own_thread(async move { statics.refresh(now).await.map(|()| Arc::new(statics)) }).await?
+                poll_on_own_thread(async move { statics.refresh(now).await.map(|()| Arc::new(statics)) }).await?
             }
         };
         *kept = Some((step.tables.clone(), Arc::clone(&statics)));
