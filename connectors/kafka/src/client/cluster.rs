@@ -8,6 +8,8 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use rdkafka::consumer::Consumer as _;
+use rdkafka::error::KafkaError;
+use rdkafka::error::RDKafkaErrorCode::{UnknownPartition, UnknownTopic, UnknownTopicOrPartition};
 use rdkafka::{Offset, TopicPartitionList};
 use rillway_connector::{Error, Result, Retry};
 
@@ -115,9 +117,16 @@ impl Cluster {
             }
             // A partition that is unknown here was seen a moment ago, so the failure may pass.
             let passing = |error| Fault::passing(explain(error).to_string());
-            let found = consumer.offsets_for_times(list, TIMEOUT).map_err(passing)?;
+            // librdkafka remembers for minutes that a topic was missing, unless it is made to ask again.
+            let relearn = |error: &KafkaError| {
+                if matches!(error.rdkafka_error_code(), Some(UnknownPartition | UnknownTopic | UnknownTopicOrPartition))
+                {
+                    let _ = consumer.fetch_metadata(None, TIMEOUT);
+                }
+            };
+            let found = consumer.offsets_for_times(list, TIMEOUT).inspect_err(relearn).map_err(passing)?;
             let offset = |found: &rdkafka::topic_partition_list::TopicPartitionListElem<'_>| {
-                found.error().map_err(passing)?;
+                found.error().inspect_err(relearn).map_err(passing)?;
                 Ok(found.offset().to_raw().filter(|&offset| offset >= 0))
             };
             found.elements().iter().map(offset).collect()

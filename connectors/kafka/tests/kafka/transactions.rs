@@ -94,6 +94,14 @@ async fn a_transaction_that_broke_off_shows_nothing_and_is_sent_again() {
 
 #[tokio::test]
 #[ignore = "needs kafka"]
+async fn a_run_can_search_the_topic_of_commits_that_it_has_just_created() {
+    let kafka = Kafka::real("created", 1, &[]).await;
+    let sink = open(&kafka, 2, &Folder::memory()).await.unwrap();
+    tokio::time::timeout(PATIENCE, assert_holds(&kafka, &*sink, 0)).await.unwrap();
+}
+
+#[tokio::test]
+#[ignore = "needs kafka"]
 async fn a_paused_run_is_fenced_and_does_not_fence_the_new_one() {
     let (kafka, scratch) = (Kafka::real("zombie", 1, &[]).await, Folder::memory());
     let zombie = open(&kafka, 1, &scratch).await.unwrap();
