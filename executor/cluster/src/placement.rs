@@ -39,6 +39,8 @@ pub(crate) struct Hints {
     pub(crate) owners: Vec<Option<String>>,
     pub(crate) may_gather: bool,
     pub(crate) usual_millis: Option<u64>,
+    /// Whether its tasks take no slot, as they may wait for long without computing.
+    pub(crate) is_free: bool,
     /// Workers that were slow lately.
     pub(crate) avoid: BTreeSet<String>,
 }
@@ -173,7 +175,7 @@ fn bind(
     let plan = Arc::clone(&stage.plan);
     // Any other job is not rillway's, and is left to wait.
     let Some(round) = RoundExec::in_stage(plan.as_ref()) else { return Ok(Vec::new()) };
-    let Hints { owners, may_gather, avoid, .. } = &round.round.hints;
+    let Hints { owners, may_gather, avoid, is_free, .. } = &round.round.hints;
     let ids = Vec::from_iter(budgets.iter().map(|budget| budget.executor_id.clone()));
     let candidate = |at: usize| {
         let (name, cores) = name_and_cores(&ids[at]);
@@ -202,7 +204,8 @@ fn bind(
             waiting.push(task);
             continue;
         };
-        budgets[at].vcores -= 1;
+        let slots = u32::from(!is_free);
+        budgets[at].vcores -= slots;
         let (task_id, slow) = (stage.task_infos.len(), earlier.filter(|_| stays.is_none()));
         let granted = round.granted(Grant {
             workers: workers.iter().filter(|_| task == 0).map(|it| (it.name.to_owned(), it.cores)).collect(),
@@ -211,7 +214,7 @@ fn bind(
             is_last_try: failures + 1 >= TRIES,
         });
         let mut info = create_task_info(ids[at].clone(), task_id);
-        (info.global_input_partition_ids, info.vcores_consumed) = (vec![task], 1);
+        (info.global_input_partition_ids, info.vcores_consumed) = (vec![task], slots);
         stage.task_infos.push(info);
         let description = TaskDescription {
             session_id: session.to_owned(),
@@ -219,7 +222,7 @@ fn bind(
             stage_attempt_num: stage.stage_attempt_num,
             task_attempt: failures,
             global_input_partition_ids: vec![task],
-            vcores_consumed: 1,
+            vcores_consumed: slots,
             plan: replace_children_if_necessary(Arc::clone(&plan), vec![granted])?,
             session_config: Arc::clone(&SETTINGS),
         };

@@ -124,6 +124,12 @@ pub(crate) enum Duty {
     },
 }
 
+impl Duty {
+    pub(crate) fn mostly_waits(&self) -> bool {
+        matches!(self, Self::Chore(_, chore) if !matches!(**chore, Chore::Merge { .. }))
+    }
+}
+
 #[derive(Serialize, Deserialize)]
 pub(crate) struct EpochDuty {
     pub(crate) step: Step,

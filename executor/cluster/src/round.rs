@@ -100,7 +100,13 @@ pub(crate) fn chain(drafts: &[Draft], hints: &Hints) -> Result<Arc<dyn Execution
         let round = Round {
             number,
             next: drafts.get(number + 1).map(Draft::bundle_of_each_task).unwrap_or_default(),
-            hints: Hints { owners, may_gather: draft.may_gather, usual_millis: draft.usual_millis, ..hints.clone() },
+            hints: Hints {
+                owners,
+                is_free: draft.assignment.duty.mostly_waits(),
+                may_gather: draft.may_gather,
+                usual_millis: draft.usual_millis,
+                ..hints.clone()
+            },
             grant: Grant::default(),
             assignment: to_raw_value(&draft.assignment).map_err(external)?.into(),
         };

@@ -1,6 +1,6 @@
 //! Ballista's scheduler, with rillway's codec and placement, and with timings fit for a job an epoch.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,15 +9,16 @@ use async_trait::async_trait;
 use ballista_core::JobId;
 use ballista_core::config::TaskSchedulingPolicy;
 use ballista_core::serde::protobuf::MultiTaskDefinition;
+use ballista_core::serde::protobuf::job_status::Status;
 use ballista_core::serde::scheduler::ExecutorMetadata;
 use ballista_core::serde::{BallistaCodec, BallistaLogicalExtensionCodec};
-use ballista_scheduler::cluster::{BallistaCluster, ClusterStateEvent};
+use ballista_scheduler::cluster::{BallistaCluster, ClusterStateEvent, JobState};
 use ballista_scheduler::config::{SchedulerConfig, TaskDistributionPolicy};
 use ballista_scheduler::metrics::default_metrics_collector;
 use ballista_scheduler::scheduler_process::start_grpc_service_with_listener;
 use ballista_scheduler::scheduler_server::{JobIdGenerator, SchedulerServer};
 use ballista_scheduler::state::executor_manager::ExecutorManager;
-use ballista_scheduler::state::task_manager::TaskLauncher;
+use ballista_scheduler::state::task_manager::{TaskLauncher, TaskManager};
 use datafusion::execution::SessionStateBuilder;
 use datafusion_proto::protobuf::{LogicalPlanNode, PhysicalPlanNode};
 use futures::StreamExt;
@@ -33,6 +34,8 @@ use crate::round::Codec;
 pub(crate) const MAX_MESSAGE_BYTES: u32 = 256 << 20;
 /// How long a finished job's results stay for the driver to fetch.
 const KEEP_SECONDS: u64 = 10;
+/// A job can be cancelled once it has run for this long.
+const TELLING: Duration = Duration::from_millis(500);
 
 /// How to run a scheduler.
 #[derive(Debug, Clone)]
@@ -115,6 +118,7 @@ impl Scheduler {
         let serve = async {
             let cluster = BallistaCluster::new_from_config(&config).await?;
             let mut changes = cluster.cluster_state().cluster_state_events().await?;
+            let jobs = cluster.job_state();
             let mut announcer = JoinSet::new();
             announcer.spawn(async move {
                 while let Some(change) = changes.next().await {
@@ -130,9 +134,28 @@ impl Scheduler {
             let mut scheduler =
                 SchedulerServer::new_with_task_launcher(own, cluster, codec, Arc::new(config), metrics, launcher);
             scheduler.init().await?;
+            announcer.spawn(tell_ids(scheduler.state.task_manager.clone(), jobs));
             start_grpc_service_with_listener(self.listener, scheduler).await
         };
         serve.await.map_err(|cause| Error::Failed(format!("the scheduler failed: {cause}")))
+    }
+}
+
+/// Tells each job's driver that it runs. Ballista first does so when a round ends, and without that news, which has the
+/// job's id, the driver cannot cancel it. Copies of a long task would then take all of a worker's slots.
+async fn tell_ids(tasks: TaskManager<LogicalPlanNode, PhysicalPlanNode>, jobs: Arc<dyn JobState>) {
+    let mut told = Arc::<HashMap<_, _>>::default();
+    loop {
+        tokio::time::sleep(TELLING).await;
+        let running = tasks.get_running_job_cache();
+        for (id, job) in running.iter().filter(|(id, _)| !told.contains_key(*id)) {
+            let graph = job.execution_graph.read().await;
+            if matches!(graph.status().status, Some(Status::Running(_))) {
+                // It fails only if the job has ended.
+                let _ = jobs.save_job(id, &graph).await;
+            }
+        }
+        told = running;
     }
 }
 

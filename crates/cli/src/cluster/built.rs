@@ -26,7 +26,22 @@ pub(crate) async fn worker(Worker { scheduler, host, port, cores, name, dir }: W
     let (mut options, mut signals) = (WorkerOptions::default(), crate::signals::listen()?);
     (options.scheduler, options.host, options.port) = (scheduler, host, port);
     (options.cores, options.name, options.directory) = (cores.map(usize::from), name, dir);
+    ignore_second_stops();
     rillway_cluster::work(options, Arc::new(Planner), async { _ = signals.recv().await }).await.map_err(Error::from)
+}
+
+/// Ballista panics if a call comes for an executor that has ended, as when a frozen worker wakes to several orders to
+/// stop. Only that call fails, and the worker joins again.
+fn ignore_second_stops() {
+    let outer = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        let is_ballistas = panic.location().is_some_and(|place| place.file().ends_with("executor_server.rs"));
+        if is_ballistas && panic.payload_as_str().is_some_and(|text| text.contains("SendError")) {
+            tracing::debug!("the scheduler called an executor that has ended");
+        } else {
+            outer(panic);
+        }
+    }));
 }
 
 pub(crate) async fn connect(url: String, job: Submission) -> Result<Arc<dyn Site>> {

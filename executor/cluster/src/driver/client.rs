@@ -41,7 +41,7 @@ pub(super) struct Client {
     workers: Mutex<HashMap<String, BallistaClient>>,
 }
 
-/// Cancels a job that nobody waits for any more.
+/// Cancels a job that nobody waits for any more, if the scheduler has told its id by then.
 struct Unfinished(SchedulerGrpcClient<Channel>, Option<String>);
 
 impl Drop for Unfinished {
