@@ -7,7 +7,6 @@ import os
 import random
 import re
 import signal
-import socket
 import subprocess
 import sys
 import time
@@ -350,21 +349,6 @@ def continuous_tasks_are_launched_again_and_lose_no_row(binary: Path) -> None:
         assert job.wait() == 2 and "micro-batch" in said, said
 
 
-def rows_for_the_console_and_from_a_socket_pass_through_the_driver(binary: Path) -> None:
-    with Cluster(binary) as cluster, socket.create_server(("127.0.0.1", 0)) as server:
-        source = f"connector = 'socket', host = '127.0.0.1', port = {server.getsockname()[1]}"
-        for executor, delivery in [("microbatch", "at_commit"), ("continuous", "at_once")]:
-            sink = f"connector = 'console', format = 'json', delivery = '{delivery}'"
-            sql = f"CREATE SOURCE s WITH ({source}); CREATE SINK r WITH ({sink}); INSERT INTO r SELECT * FROM s"
-            with Job(binary, sql, on(cluster)) as job:
-                job.start(executor=executor)
-                server.settimeout(300)
-                with server.accept()[0] as connection:
-                    connection.sendall(b"".join(b"%d\n" % number for number in range(1000)))
-                assert job.wait() == 0, job.stderr()
-                assert [json.loads(line)["value"] for line in job.stdout().splitlines()] == [*map(str, range(1000))]
-
-
 def workers_write_postgres_with_their_own_password(binary: Path) -> None:
     with running(postgres.Service) as server, Cluster(binary, env={"URL": server.url()}) as cluster:
         sink = "connector = 'postgres', url = '${URL}', table = 'totals', create_table = true"
@@ -469,7 +453,6 @@ if __name__ == "__main__":
             a_lone_task_has_a_backup_and_the_losers_files_go,
             workers_roll_files_while_they_die_and_wake,
             continuous_tasks_are_launched_again_and_lose_no_row,
-            rows_for_the_console_and_from_a_socket_pass_through_the_driver,
             workers_write_postgres_with_their_own_password,
             kafka_to_kafka_is_exactly_once_while_workers_die,
             mistakes_are_named,

@@ -63,12 +63,6 @@ def workers_merge_into_delta_and_one_wakes_late(binary: Path) -> None:
 
 def a_fence_keeps_a_late_worker_from_dynamodb(binary: Path, server: moto.Service) -> None:
     table = check_dynamodb.Table(server)
-    table.table.meta.client.create_table(
-        TableName="fences",
-        KeySchema=[{"AttributeName": "id", "KeyType": "HASH"}],
-        AttributeDefinitions=[{"AttributeName": "id", "AttributeType": "S"}],
-        BillingMode="PAY_PER_REQUEST",
-    )
     sink = f"connector = 'dynamodb', table = '{table.table.name}', endpoint = '${{AT}}', output_mode = 'update'"
     with (
         Proxy(server.port) as own,
@@ -84,10 +78,11 @@ def a_fence_keeps_a_late_worker_from_dynamodb(binary: Path, server: moto.Service
         orders.add(4)
         job.run()
         assert_counts()
+        assert "created the table 'rillway-fences'" in cluster.log("w0")
         job.write(job_text(BY_ITEM, f"{sink}, fence_table = '{table.table.name}'"))
         assert "a table of its own" in job.run_failing(), job.stderr()
 
-        job.write(job_text(BY_ITEM, f"{sink}, fence_table = 'fences'"))
+        job.write(job_text(BY_ITEM, sink))
         job.start()
         feed(job, orders)
         own.down()
@@ -106,6 +101,39 @@ def a_fence_keeps_a_late_worker_from_dynamodb(binary: Path, server: moto.Service
         time.sleep(1)
         job.stop()
         assert_counts()
+
+
+def a_worker_publishes_the_commit_that_a_killed_run_left(binary: Path, server: moto.Service) -> None:
+    table = check_dynamodb.Table(server)
+    table.table.meta.client.create_table(
+        TableName="fences",
+        KeySchema=[{"AttributeName": "id", "KeyType": "HASH"}],
+        AttributeDefinitions=[{"AttributeName": "id", "AttributeType": "S"}],
+        BillingMode="PAY_PER_REQUEST",
+    )
+    sink = f"""connector = 'dynamodb', table = '{table.table.name}', endpoint = '${{AT}}', output_mode = 'update',
+               fence_table = 'fences'"""
+    with (
+        Proxy(server.port) as own,
+        Cluster(binary, 0, env={"AT": server.endpoint}) as cluster,
+        Job(binary, job_text(BY_ITEM, sink), env={"AT": f"http://{own.address}"}) as job,
+    ):
+        orders = Orders(job, rows=40, repeats=False)
+        job.start()
+        feed(job, orders)
+        own.down()
+        orders.add(1)
+        job.wait_until(lambda: own.refused, "a write")
+        job.kill()
+        own.up()
+        job.start(*on(cluster, "--trigger", "available-now"))
+        job.wait_until(lambda: "no worker has answered" in job.stderr(), "the wait for a worker")
+        assert {item["n"] for item in table.items()} == {4}
+        own.down()
+        cluster.start_worker("w0")
+        assert job.wait() == 0, job.stderr()
+        assert table.items() == [{"id": item, "n": 5} for item in range(40)]
+        assert table.table.meta.client.list_tables()["TableNames"].count("rillway-fences") == 0
 
 
 def workers_follow_and_write_kinesis(binary: Path, server: moto.Service) -> None:
@@ -192,6 +220,7 @@ if __name__ == "__main__":
             a_changed_job_keeps_its_state_in_rocksdb,
             workers_merge_into_delta_and_one_wakes_late,
             on_moto(a_fence_keeps_a_late_worker_from_dynamodb),
+            on_moto(a_worker_publishes_the_commit_that_a_killed_run_left),
             on_moto(workers_follow_and_write_kinesis),
             workers_spool_and_write_pubsub,
             the_page_shows_each_worker_and_its_log,

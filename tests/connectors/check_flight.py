@@ -30,13 +30,25 @@ def connect(port: int) -> Any:
 
 
 @contextmanager
+def served(port: int) -> Iterator[Any]:
+    """A client of whichever process has the rows."""
+    with connect(port) as client:
+        locations = client.get_flight_info(ANY).endpoints[0].locations
+        if not locations:
+            yield client
+            return
+    with connect(int(locations[0].uri.rpartition(b":")[2])) as client:
+        yield client
+
+
+@contextmanager
 def retrying(port: int, step: Callable[[Any], None]) -> Iterator[None]:
     """Calls `step` with a new client, again and again, in the background. Leave it only once the job has ended."""
     done = threading.Event()
 
     def loop() -> None:
         while not done.wait(0.02):
-            with suppress(flight.FlightError, pa.ArrowException), connect(port) as client:
+            with suppress(flight.FlightError, pa.ArrowException), served(port) as client:
                 step(client)
 
     thread = threading.Thread(target=loop, daemon=True)

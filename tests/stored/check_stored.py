@@ -154,7 +154,7 @@ CHECKS = [
     refuses("dedup", "state/*/*.arrow", raise_state),
     refuses("dedup", "log", raise_ranges),
     refuses("replay", "job.json", raise_json),
-    refuses("console", "sinks/out/delivered.json", raise_json, may_log_its_start=True),
+    refuses("console", "sinks/out/delivered*.json", raise_json, may_log_its_start=True),
     refuses("file-rolling", "sinks/out/*.json", raise_json, may_log_its_start=True),
     refuses("flight", "sinks/out/outbox/*.piece", raise_header, may_log_its_start=True),
     refuses("spool", "sources/lines/*.spool", raise_header, may_log_its_start=True),

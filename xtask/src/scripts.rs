@@ -42,6 +42,8 @@ impl Script {
         scripts.push(Self { name: "cluster-faults".to_owned(), path, flags: Vec::new(), feature: "kafka".to_owned() });
         let (name, path) = ("cluster-systems".to_owned(), "tests/cluster/check_systems.py".into());
         scripts.push(Self { name, path, flags: Vec::new(), feature: "rocksdb".to_owned() });
+        let (name, path) = ("cluster-clients".to_owned(), "tests/cluster/check_clients.py".into());
+        scripts.push(Self { name, path, flags: Vec::new(), feature: "flight".to_owned() });
         for path in workspace.files(Path::new("tests/connectors"), "py") {
             if let Some(subject) = path.file_stem().and_then(|stem| stem.to_str()?.strip_prefix("check_")) {
                 let feature = subject.split('_').next().unwrap_or_default().to_owned();

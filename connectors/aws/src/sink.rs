@@ -1,12 +1,14 @@
 //! A sink for a service that takes batches of writes, has no transactions, and refuses some rows.
 
+use std::net::IpAddr;
 use std::sync::{Arc, OnceLock};
 
 use arrow::array::RecordBatch;
 use async_trait::async_trait;
 use futures::TryStreamExt;
 use rillway_connector::{
-    BatchStream, Commit, CommitId, Deliver, Epoch, OpenSink, Reach, Result, Sink, SinkContext, Staged, Staging, Writer,
+    BatchStream, Commit, CommitId, Deliver, Epoch, Hosted, OpenSink, Reach, Result, Sink, SinkContext, Staged, Staging,
+    Writer,
 };
 
 use crate::outbox::Outbox;
@@ -30,8 +32,11 @@ pub trait Target: Send + Sync + 'static {
     /// commit: a committed row that can never be sent would block the query for good.
     fn prepare(&self, rows: RecordBatch) -> Result<RecordBatch>;
 
-    /// Whether a row that is sent late replaces a newer one.
-    fn overwrites(&self) -> bool;
+    /// Comes before a cluster's worker sends committed rows. If a row that is sent late would replace a newer one, the
+    /// target must refuse those of earlier turns from then on.
+    async fn guard_turns(&self) -> Result<()> {
+        Ok(())
+    }
 
     /// Sends prepared rows, which may be none, and returns once the service has them all. Calls never overlap.
     async fn send(&self, batches: &[RecordBatch]) -> Result<()>;
@@ -73,7 +78,12 @@ impl Sink for TargetSink {
     }
 
     fn reach(&self) -> Reach {
-        if self.0.overwrites() { Reach::Writers } else { Reach::Publishing }
+        Reach::Publishing
+    }
+
+    async fn open_on_worker(&self, context: SinkContext, _host: IpAddr) -> Result<Hosted<Arc<dyn OpenSink>>> {
+        self.0.guard_turns().await?;
+        self.join(context).await.map(Hosted::new)
     }
 
     async fn open(&self, context: SinkContext) -> Result<Arc<dyn OpenSink>> {

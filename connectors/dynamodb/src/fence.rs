@@ -5,13 +5,17 @@
 
 use aws_sdk_dynamodb::error::SdkError;
 use aws_sdk_dynamodb::operation::transact_write_items::TransactWriteItemsError;
-use aws_sdk_dynamodb::types::{AttributeValue, ConditionCheck, Delete, Put, TransactWriteItem, WriteRequest};
+use aws_sdk_dynamodb::types::{
+    AttributeDefinition, AttributeValue, BillingMode, ConditionCheck, Delete, KeySchemaElement, KeyType, Put,
+    ScalarAttributeType, TableStatus, TransactWriteItem, WriteRequest,
+};
 use futures::future::try_join_all;
 use rillway_aws::{Fault, Turn, persist};
 use rillway_connector::{Error, Result, Retry};
 
 use crate::table::{Item, Table};
 
+const DEFAULT_TABLE: &str = "rillway-fences";
 const ITEMS: usize = 8;
 const TURN: &str = "turn";
 /// Starts each stored turn.
@@ -41,6 +45,19 @@ impl Fence {
                 "the fence_table '{name}' must be a table of its own, whose whole key is one string, such as `id`"
             ))),
         }
+    }
+
+    /// The fence of a sink that names no table for it.
+    pub(crate) async fn by_default(beside: &Table, sink: &str) -> Result<Self> {
+        let what = format!("create the table '{DEFAULT_TABLE}'");
+        persist(beside.retry, &what, || provide(beside)).await.map_err(|cause| {
+            Error::Invalid(format!(
+                "on a cluster, writing {} takes a second table, and the worker {cause}. Or create one whose whole key \
+                 is one string, and name it in fence_table",
+                beside.title
+            ))
+        })?;
+        Self::find(beside, DEFAULT_TABLE.to_owned(), sink).await
     }
 
     /// Makes `requests`, unless a later turn has begun.
@@ -96,6 +113,36 @@ impl Fence {
                 self.table, table.title, turn.query_id
             ))),
         }
+    }
+}
+
+/// Succeeds once the default table can be used, and creates it if it is missing.
+async fn provide(beside: &Table) -> Result<(), Fault> {
+    let table = match beside.client.describe_table().table_name(DEFAULT_TABLE).send().await {
+        Ok(answer) => answer.table,
+        Err(error) if error.as_service_error().is_some_and(|it| it.is_resource_not_found_exception()) => {
+            let key = KeySchemaElement::builder().attribute_name("id").key_type(KeyType::Hash).build();
+            let column = AttributeDefinition::builder().attribute_name("id").attribute_type(ScalarAttributeType::S);
+            let create = beside.client.create_table().table_name(DEFAULT_TABLE);
+            let create = create.set_key_schema(key.ok().map(|key| vec![key]));
+            let create = create.set_attribute_definitions(column.build().ok().map(|column| vec![column]));
+            match create.billing_mode(BillingMode::PayPerRequest).send().await {
+                Ok(answer) => {
+                    tracing::warn!(
+                        "created the table '{DEFAULT_TABLE}', which keeps late workers from {}",
+                        beside.title
+                    );
+                    answer.table_description
+                }
+                Err(error) if error.as_service_error().is_some_and(|it| it.is_resource_in_use_exception()) => None,
+                Err(error) => return Err(error.into()),
+            }
+        }
+        Err(error) => return Err(error.into()),
+    };
+    match table.and_then(|table| table.table_status) {
+        None | Some(TableStatus::Creating) => Err(Fault::passing("it is still being created")),
+        Some(_) => Ok(()),
     }
 }
 

@@ -1,6 +1,7 @@
 //! The sink: each row puts or deletes the item of its key.
 
 use std::collections::HashMap;
+use std::sync::OnceLock;
 
 use arrow::array::{AsArray, RecordBatch};
 use arrow::compute::cast;
@@ -9,7 +10,7 @@ use async_trait::async_trait;
 use aws_sdk_dynamodb::types::{DeleteRequest, PutRequest, WriteRequest};
 use futures::{StreamExt, TryStreamExt, stream};
 use rillway_aws::{Fault, Target, Turn, attempt};
-use rillway_connector::{Error, Options, OutputMode, Result, SinkDefinition};
+use rillway_connector::{AtOnce, Error, Options, OutputMode, Result, SinkDefinition};
 
 use crate::fence::Fence;
 use crate::table::{Item, Table, identity};
@@ -29,7 +30,10 @@ pub(crate) struct Upserts {
     /// The names of the columns, with `_op` last in a changelog.
     names: Vec<String>,
     max_in_flight: usize,
-    fence: Option<Fence>,
+    name: String,
+    /// Such rows have no turns.
+    is_at_once: bool,
+    fence: OnceLock<Fence>,
 }
 
 struct Write {
@@ -61,6 +65,7 @@ impl Upserts {
         given.as_deref().map(|key| definition.check_upsert_key(key)).transpose()?;
         let max_in_flight = options.positive("max_in_flight")?.unwrap_or(DEFAULT_IN_FLIGHT) as usize;
         let fence_table = options.text("fence_table");
+        let is_at_once = AtOnce::is_chosen(options);
 
         let table = Table::find(options).await?;
         let key = table.key_columns(&definition.schema, table.key.len())?;
@@ -73,10 +78,10 @@ impl Upserts {
         }
         definition.check_upsert_key(&key)?;
         let fence = match fence_table {
-            Some(name) => Some(Fence::find(&table, name, &definition.name).await?),
-            None => None,
+            Some(name) => Fence::find(&table, name, &definition.name).await?.into(),
+            None => OnceLock::new(),
         };
-        Ok(Self { table, names, max_in_flight, fence })
+        Ok(Self { table, names, max_in_flight, name: definition.name.clone(), is_at_once, fence })
     }
 
     /// A batch is read by its own names, as it may have been staged by an earlier version of the job.
@@ -170,8 +175,12 @@ impl Upserts {
 
 #[async_trait]
 impl Target for Upserts {
-    fn overwrites(&self) -> bool {
-        self.fence.is_none()
+    async fn guard_turns(&self) -> Result<()> {
+        if self.fence.get().is_none() && !self.is_at_once {
+            let fence = Fence::by_default(&self.table, &self.name).await?;
+            self.fence.get_or_init(|| fence);
+        }
+        Ok(())
     }
 
     fn describe(&self) -> String {
@@ -192,7 +201,7 @@ impl Target for Upserts {
     }
 
     async fn send_in_turn(&self, turn: &Turn, batches: &[RecordBatch]) -> Result<()> {
-        match &self.fence {
+        match self.fence.get() {
             Some(fence) => fence.write(&self.table, turn, self.requests(batches)?, self.max_in_flight).await,
             None => self.send(batches).await,
         }

@@ -1,6 +1,7 @@
 #![doc = include_str!("../README.md")]
 
 mod listen;
+mod referral;
 mod service;
 mod sink;
 mod source;

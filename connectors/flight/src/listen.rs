@@ -1,14 +1,15 @@
 //! Where a server listens, whom it lets in, and how long it lives.
 
 use std::io::{self, ErrorKind};
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use arrow::datatypes::SchemaRef;
 use arrow_flight::flight_service_server::FlightServiceServer;
 use futures::{Stream, stream};
 use parking_lot::Mutex;
-use rillway_connector::{Error, Options, Result, Retry};
+use rillway_connector::{Error, Options, Result, Retry, Whereabouts};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{oneshot, watch};
 use tokio::time::{sleep, timeout};
@@ -16,19 +17,24 @@ use tonic::service::interceptor::InterceptedService;
 use tonic::transport::{self, Identity, ServerTlsConfig};
 use tonic::{Request, Status};
 
+use crate::referral::Referral;
 use crate::service::{Calls, Service};
 
 /// A server that has just been dropped gives up its port within moments.
 const BIND: Retry = Retry::within(Duration::from_millis(350));
+/// One that another worker of the same machine has lost gives it up when its lease ends.
+const BIND_ON_WORKER: Retry = Retry::within(Duration::from_secs(30));
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(30);
 /// A client that answers no ping for this long is taken for gone.
 const PING: Duration = Duration::from_secs(60);
 /// How long the last replies get to leave.
 const FAREWELL: Duration = Duration::from_secs(2);
 
-/// The options `listen`, `token`, `tls_certificate` and `tls_key`.
+/// The options `listen`, `worker_port`, `token`, `tls_certificate` and `tls_key`.
 pub(crate) struct Listen {
     pub(crate) address: SocketAddr,
+    /// 0 for any that is free.
+    worker_port: u16,
     token: Option<String>,
     builder: transport::Server,
     is_encrypted: bool,
@@ -42,6 +48,8 @@ impl Listen {
         let address = options.parsed("listen", expected, parse_address)?;
         let address =
             address.ok_or_else(|| Error::Invalid("the option `listen` is missing. Add listen = '8815'".into()))?;
+        let is_port = |text: &str| text.trim().parse().ok().filter(|&port| port > 0);
+        let worker_port = options.parsed("worker_port", "a number from 1 to 65535", is_port)?.unwrap_or(0);
         let token = options.text("token");
         if token.as_ref().is_some_and(|token| token.is_empty() || !token.bytes().all(|byte| byte.is_ascii_graphic())) {
             return Err(Error::Invalid("the option `token` must be ASCII without spaces, and not empty".into()));
@@ -70,7 +78,7 @@ impl Listen {
                 )
             })?;
         }
-        Ok(Self { address, token, builder, is_encrypted, max_request_bytes, running: Mutex::default() })
+        Ok(Self { address, worker_port, token, builder, is_encrypted, max_request_bytes, running: Mutex::default() })
     }
 
     /// Serves `calls` until the server is dropped. If an earlier one is still held, it takes these calls from now on.
@@ -80,7 +88,35 @@ impl Listen {
             server.calls.send_replace(calls);
             return Ok(server);
         }
-        let (listener, address) = (self.bind().await?, self.address);
+        let server = self.start(bind(self.address, "listen", BIND).await?, calls)?;
+        *self.running.lock() = Arc::downgrade(&server);
+        Ok(server)
+    }
+
+    /// Serves `calls` on the worker that others reach at `host`, until the server is dropped.
+    pub(crate) async fn serve_on_worker(&self, host: IpAddr, calls: Arc<dyn Calls>) -> Result<Arc<Server>> {
+        if self.token.is_none() && !host.to_canonical().is_loopback() {
+            return Err(Error::Invalid(format!(
+                "the clients of flight {} would be served at {host}, which other machines can reach. Add token = \
+                 '${{FLIGHT_TOKEN}}'",
+                self.address
+            )));
+        }
+        self.start(bind((host, self.worker_port).into(), "worker_port", BIND_ON_WORKER).await?, calls)
+    }
+
+    /// Tells clients where a worker serves them, until `to` closes.
+    pub(crate) async fn refer(&self, schema: SchemaRef, mut to: Whereabouts) -> Result<()> {
+        let server = self.serve(Arc::new(Referral::new(schema, to.clone(), self.is_encrypted))).await?;
+        tokio::spawn(async move {
+            while to.changed().await.is_ok() {}
+            drop(server);
+        });
+        Ok(())
+    }
+
+    fn start(&self, listener: TcpListener, calls: Arc<dyn Calls>) -> Result<Arc<Server>> {
+        let address = listener.local_addr().map_err(|cause| Error::Failed(format!("cannot listen: {cause}")))?;
         if !self.is_encrypted && !address.ip().to_canonical().is_loopback() {
             tracing::warn!("the token and the rows reach {address} unencrypted. Set tls_certificate and tls_key");
         }
@@ -99,24 +135,22 @@ impl Listen {
             }
             drop(done);
         });
-        let server = Arc::new(Server { calls, stop: Mutex::new(Some(stop)), finished });
-        *self.running.lock() = Arc::downgrade(&server);
-        Ok(server)
+        Ok(Arc::new(Server { address, calls, stop: Mutex::new(Some(stop)), finished }))
     }
+}
 
-    async fn bind(&self) -> Result<TcpListener> {
-        let mut attempts = BIND.attempts(format!("listen on {}", self.address));
-        loop {
-            let cause = match TcpListener::bind(self.address).await {
-                Ok(listener) => return Ok(listener),
-                Err(cause) => cause,
-            };
-            if cause.kind() != ErrorKind::AddrInUse || attempts.failed(&cause).await.is_err() {
-                return Err(Error::Failed(format!(
-                    "cannot listen on {}: {cause}. Give `listen` a free port of this machine, and each query its own",
-                    self.address
-                )));
-            }
+/// `option` is the one that gave the port.
+async fn bind(address: SocketAddr, option: &str, retry: Retry) -> Result<TcpListener> {
+    let mut attempts = retry.attempts(format!("listen on {address}"));
+    loop {
+        let cause = match TcpListener::bind(address).await {
+            Ok(listener) => return Ok(listener),
+            Err(cause) => cause,
+        };
+        if cause.kind() != ErrorKind::AddrInUse || attempts.failed(&cause).await.is_err() {
+            return Err(Error::Failed(format!(
+                "cannot listen on {address}: {cause}. Give `{option}` a free port of this machine, and each query its own"
+            )));
         }
     }
 }
@@ -132,7 +166,7 @@ fn identity(options: &mut Options) -> Result<Option<Identity>> {
     // A key given in place of its path must not be shown.
     let mut file = |key: &str| {
         let unreadable = |cause| Error::Invalid(format!("cannot read the file that `{key}` names: {cause}"));
-        options.text(key).map(|path| std::fs::read(path).map_err(unreadable)).transpose()
+        options.text(key).map(|path| std::fs::read(rillway_storage::resolve(path)).map_err(unreadable)).transpose()
     };
     match (file("tls_certificate")?, file("tls_key")?) {
         (Some(certificate), Some(key)) => Ok(Some(Identity::from_pem(certificate, key))),
@@ -175,6 +209,7 @@ fn accept(listener: TcpListener, stopped: oneshot::Receiver<()>) -> impl Stream<
 
 /// A server, which takes no more calls once this is dropped.
 pub(crate) struct Server {
+    pub(crate) address: SocketAddr,
     calls: watch::Sender<Arc<dyn Calls>>,
     stop: Mutex<Option<oneshot::Sender<()>>>,
     finished: watch::Receiver<()>,

@@ -7,8 +7,8 @@ use arrow::error::ArrowError;
 use arrow::ipc::writer::IpcWriteOptions;
 use arrow_flight::flight_service_server::FlightService;
 use arrow_flight::{
-    Action, ActionType, Criteria, Empty, FlightData, FlightDescriptor, FlightInfo, HandshakeRequest, HandshakeResponse,
-    PollInfo, PutResult, SchemaAsIpc, SchemaResult, Ticket,
+    Action, ActionType, Criteria, Empty, FlightData, FlightDescriptor, FlightEndpoint, FlightInfo, HandshakeRequest,
+    HandshakeResponse, PollInfo, PutResult, SchemaAsIpc, SchemaResult, Ticket,
 };
 use async_trait::async_trait;
 use futures::stream::BoxStream;
@@ -23,6 +23,11 @@ type Reply<T> = Result<Response<T>, Status>;
 #[async_trait]
 pub(crate) trait Calls: Send + Sync {
     fn schema(&self) -> SchemaRef;
+
+    /// The URI of the server that has the rows, unless that is this one.
+    async fn location(&self) -> Result<Option<String>, Status> {
+        Ok(None)
+    }
 
     fn put(&self, _data: Streaming<FlightData>) -> Result<Replies<PutResult>, Status> {
         Err(Status::unimplemented("this is a sink. Subscribe to it with DoGet"))
@@ -46,7 +51,9 @@ fn only_put() -> Status {
 }
 
 fn unserved<T>() -> Reply<T> {
-    Err(Status::unimplemented("a source serves DoPut, a sink DoGet and DoAction, and both serve GetSchema"))
+    Err(Status::unimplemented(
+        "a source serves DoPut, a sink DoGet and DoAction, and both serve GetSchema and GetFlightInfo",
+    ))
 }
 
 pub(crate) fn internal(cause: impl ToString) -> Status {
@@ -77,6 +84,15 @@ impl FlightService for Service {
         schema.map(Response::new).map_err(internal)
     }
 
+    /// A descriptor's command comes back as the ticket.
+    async fn get_flight_info(&self, request: Request<FlightDescriptor>) -> Reply<FlightInfo> {
+        let (calls, descriptor) = (self.calls(), request.into_inner());
+        let endpoint = FlightEndpoint::new().with_ticket(Ticket::new(descriptor.cmd.clone()));
+        let endpoint = calls.location().await?.into_iter().fold(endpoint, FlightEndpoint::with_location);
+        let info = FlightInfo::new().try_with_schema(&calls.schema()).map_err(internal)?;
+        Ok(Response::new(info.with_descriptor(descriptor).with_endpoint(endpoint)))
+    }
+
     async fn do_put(&self, request: Request<Streaming<FlightData>>) -> Reply<Self::DoPutStream> {
         self.calls().put(request.into_inner()).map(Response::new)
     }
@@ -99,10 +115,6 @@ impl FlightService for Service {
     }
 
     async fn list_flights(&self, _: Request<Criteria>) -> Reply<Self::ListFlightsStream> {
-        unserved()
-    }
-
-    async fn get_flight_info(&self, _: Request<FlightDescriptor>) -> Reply<FlightInfo> {
         unserved()
     }
 

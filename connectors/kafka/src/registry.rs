@@ -75,7 +75,7 @@ impl SchemaRegistry {
         let mut client = Client::builder().timeout(REQUEST_TIMEOUT);
         if let Some(path) = options.text("schema_registry_ca") {
             let bad = |cause: String| Error::Invalid(format!("`schema_registry_ca` must name a PEM file: {cause}"));
-            let pem = std::fs::read(path).map_err(|cause| bad(cause.to_string()))?;
+            let pem = std::fs::read(rillway_storage::resolve(path)).map_err(|cause| bad(cause.to_string()))?;
             let certificates = Certificate::from_pem_bundle(&pem).map_err(|cause| bad(cause.to_string()))?;
             client = certificates.into_iter().fold(client, |client, it| client.add_root_certificate(it));
         }

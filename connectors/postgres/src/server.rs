@@ -11,6 +11,7 @@ use openssl::x509::store::X509StoreBuilder;
 use percent_encoding::percent_decode_str;
 use postgres_openssl::MakeTlsConnector;
 use rillway_connector::{Error, Options, Result};
+use rillway_storage::resolve;
 use tokio::task::JoinHandle;
 use tokio_postgres::config::{Host, SslMode};
 use tokio_postgres::{Client, Config};
@@ -151,11 +152,12 @@ fn secure(config: &mut Config, parameters: &HashMap<&str, String>) -> Result<Mak
     if let Some(file) = root_file {
         // In place of the system's issuers, not besides them.
         builder.set_cert_store(X509StoreBuilder::new().map_err(unusable("sslrootcert"))?.build());
-        builder.set_ca_file(file).map_err(unusable("sslrootcert"))?;
+        builder.set_ca_file(resolve(file)).map_err(unusable("sslrootcert"))?;
     }
     if let Some(file) = given("sslcert") {
-        builder.set_certificate_chain_file(file).map_err(unusable("sslcert"))?;
-        builder.set_private_key_file(given("sslkey").unwrap_or(file), SslFiletype::PEM).map_err(unusable("sslkey"))?;
+        builder.set_certificate_chain_file(resolve(file)).map_err(unusable("sslcert"))?;
+        let key = resolve(given("sslkey").unwrap_or(file));
+        builder.set_private_key_file(key, SslFiletype::PEM).map_err(unusable("sslkey"))?;
     }
     let mut connector = MakeTlsConnector::new(builder.build());
     connector.set_callback(move |connection, _| {

@@ -1,12 +1,13 @@
 //! Showing rows as they are made, at least once.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use async_trait::async_trait;
 
 use crate::sink::cannot_forward;
-use crate::{Commit, Epoch, OpenSink, Reach, Result, Sink, SinkContext, Staged, Writer};
+use crate::{Commit, Epoch, Hosted, OpenSink, Options, Reach, Result, Sink, SinkContext, Staged, Whereabouts, Writer};
 
 /// A sink that forwards rows in place of staging them. An epoch is committed only once its rows have arrived, so none
 /// is lost, but those of an epoch that a crash cut short come again.
@@ -16,6 +17,11 @@ impl AtOnce {
     /// Wraps `sink`, if it [can forward](Sink::can_forward).
     pub fn new(sink: Arc<dyn Sink>) -> Result<Self> {
         if sink.can_forward() { Ok(Self(sink)) } else { Err(cannot_forward()) }
+    }
+
+    /// Whether a sink with these options will be wrapped.
+    pub fn is_chosen(options: &mut Options) -> bool {
+        options.text("delivery").is_some_and(|it| it.trim().eq_ignore_ascii_case("at_once"))
     }
 }
 
@@ -39,6 +45,19 @@ impl Sink for AtOnce {
 
     async fn open(&self, context: SinkContext) -> Result<Arc<dyn OpenSink>> {
         Ok(Arc::new(Forwarder(self.0.open(context).await?)))
+    }
+
+    async fn open_on_worker(&self, context: SinkContext, host: IpAddr) -> Result<Hosted<Arc<dyn OpenSink>>> {
+        let Hosted { opened, address } = self.0.open_on_worker(context, host).await?;
+        Ok(Hosted { opened: Arc::new(Forwarder(opened)), address })
+    }
+
+    async fn open_on_driver(&self, context: SinkContext) -> Result<Arc<dyn OpenSink>> {
+        Ok(Arc::new(Forwarder(self.0.open_on_driver(context).await?)))
+    }
+
+    async fn refer_clients(&self, to: Whereabouts) -> Result<()> {
+        self.0.refer_clients(to).await
     }
 }
 

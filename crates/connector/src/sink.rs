@@ -1,6 +1,7 @@
 //! Sinks: tasks stage output unseen, and the driver publishes it once it is committed.
 
 use std::fmt;
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,7 +11,7 @@ use rillway_storage::Folder;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{CommitId, Epoch, Error, Generation, Obstacle, Result, Undo};
+use crate::{CommitId, Epoch, Error, Generation, Hosted, Obstacle, Result, Undo, Whereabouts};
 
 /// What the rows of an epoch mean.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -51,7 +52,7 @@ pub enum Reach {
     /// They run its writers. Several attempts at one task may each stage its rows, and the commit names one.
     Writers,
     /// One of them also publishes each commit, and tends and closes the sink. A worker that was given up for lost may
-    /// go on with an old commit, which must not undo a later one.
+    /// go on with an old commit, which must not undo a later one. The driver only undoes, aborts and retains.
     Publishing,
 }
 
@@ -101,9 +102,25 @@ pub trait Sink: Send + Sync {
         context.scratch.clone()
     }
 
-    /// Readies the sink on a worker, for a run whose driver has opened it. It must not disturb the run's other workers.
+    /// Readies the sink for a worker's writers, in a run whose driver has opened it. It must not disturb other workers.
     async fn join(&self, context: SinkContext) -> Result<Arc<dyn OpenSink>> {
         self.open(SinkContext { is_fresh: false, ..context }).await
+    }
+
+    /// Readies the sink on the worker that is to [publish](Reach::Publishing), which others reach at `host`. If an earlier
+    /// run left a commit unpublished, this comes before the driver opens the sink.
+    async fn open_on_worker(&self, context: SinkContext, _host: IpAddr) -> Result<Hosted<Arc<dyn OpenSink>>> {
+        self.join(context).await.map(Hosted::new)
+    }
+
+    /// Takes the place of [`open`](Self::open) on the driver, if a worker publishes.
+    async fn open_on_driver(&self, context: SinkContext) -> Result<Arc<dyn OpenSink>> {
+        self.open(context).await
+    }
+
+    /// Starts telling the clients that come to a cluster's driver where a worker awaits them, until `to` closes.
+    async fn refer_clients(&self, _to: Whereabouts) -> Result<()> {
+        Ok(())
     }
 }
 

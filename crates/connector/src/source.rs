@@ -1,5 +1,6 @@
 //! Sources: a cursor cuts the input into ranges, and tasks read the splits of a range.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
@@ -10,7 +11,7 @@ use rillway_storage::Folder;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{Error, Move, Report, Result, Wanted};
+use crate::{Error, Hosted, Move, Report, Result, Seat, Wanted, Whereabouts};
 
 /// Rows as they are read. Nothing is read until it is polled, so a slow consumer slows the source.
 pub type BatchStream = BoxStream<'static, Result<RecordBatch>>;
@@ -48,10 +49,9 @@ pub trait Source: Send + Sync {
         false
     }
 
-    /// Whether its cursor fetches the records themselves, and can go on from its position on any machine with none
-    /// lost. A cluster then has a worker keep the cursor. One that was given up for lost may go on for a while.
-    fn plans_on_worker(&self) -> bool {
-        false
+    /// Where a cluster keeps its cursor. One that fetches the records themselves belongs on a worker.
+    fn seat(&self) -> Seat {
+        Seat::Driver
     }
 
     /// Whether it would take files that are written to `folder` for input.
@@ -73,6 +73,17 @@ pub trait Source: Send + Sync {
     /// Starts planning at `position`, or at the beginning. A position that belongs to other input is an
     /// [`Error::Invalid`](crate::Error::Invalid).
     async fn open(&self, position: Option<&Position>) -> Result<Box<dyn Cursor>>;
+
+    /// The same on the worker that others reach at `host`, for a run that holds the checkpoint. The driver's own cursor
+    /// is then only [advanced](Cursor::advance).
+    async fn open_on_worker(&self, position: &Position, _host: IpAddr) -> Result<Hosted<Box<dyn Cursor>>> {
+        self.open(Some(position)).await.map(Hosted::new)
+    }
+
+    /// Starts telling the clients that come to a cluster's driver where a worker awaits them, until `to` closes.
+    async fn refer_clients(&self, _to: Whereabouts) -> Result<()> {
+        Ok(())
+    }
 
     /// Where a repair puts a cursor that stands at `position`. It changes nothing outside the process.
     async fn moved(&self, _position: &Position, _to: &Move) -> Result<Position> {

@@ -12,5 +12,5 @@ mod storage;
 pub use error::{Error, Result};
 pub use faulty::Faulty;
 pub use folder::Folder;
-pub use local::{Scratch, in_directory};
+pub use local::{Scratch, in_directory, resolve};
 pub use storage::{Entry, FileInfo, Filter, Lock, Storage, Upload};

@@ -1,44 +1,42 @@
 //! Work of the driver's that touches rows, and so is handed to a worker as a job of one task.
 //!
-//! A worker keeps a sink or a cursor between chores. Each chore names the attempt that did the last, and says all that
-//! another worker needs to take over.
+//! A worker keeps a sink or a cursor between chores. Each call names the attempt that made the last, and only the worker
+//! that has what that left takes it. If it is gone, the driver has another open it anew.
 
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use rillway_connector::{Budget, CommitId, Epoch, Position, Range, Staged, Status};
 use rillway_state::{Merge, Segment};
 use serde::{Deserialize, Serialize};
 
-/// A worker drops a cursor of which it has not heard for this long: the driver is gone, or has given it to another.
+use crate::protocol::Failure;
+
+/// A worker drops a cursor, or a sink with clients, of which it has not heard for this long: the driver is gone, or has
+/// given it to another.
 pub(crate) const LEASE: Duration = Duration::from_secs(20);
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) enum Chore {
     /// `work` is part of its files' names.
-    Merge {
-        table: String,
-        merge: Merge,
-        work: String,
-    },
+    Merge { table: String, merge: Merge, work: String },
+    /// `standing` is a cursor's.
+    Open { subject: Subject, standing: Option<Standing> },
     /// `retained_from` is the first epoch that a rollback may undo, if any.
-    Sink {
-        name: String,
-        retained_from: Option<Epoch>,
-        call: SinkCall,
-    },
-    Cursor {
-        source: String,
-        standing: Standing,
-        call: CursorCall,
-    },
+    Sink { name: String, retained_from: Option<Epoch>, call: SinkCall },
+    /// `spent` are the ranges that it has yet to be told to discard.
+    Cursor { source: String, spent: Vec<Range>, call: CursorCall },
     /// Wait a while for a cursor to have input.
-    Watch {
-        source: String,
-    },
-    /// Renew a cursor's lease.
-    Keep {
-        source: String,
-    },
+    Watch { source: String },
+    /// Have a lease end after `time`. It names the attempt that opened the subject.
+    Lease { subject: Subject, time: Duration },
+}
+
+/// What a worker keeps, by its name in the job.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) enum Subject {
+    Source(String),
+    Sink(String),
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -48,13 +46,11 @@ pub(crate) enum SinkCall {
     Close,
 }
 
-/// Where a cursor stands before a call.
+/// Where a cursor stands between two calls.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Standing {
     pub(crate) position: Position,
     pub(crate) is_frozen: bool,
-    /// The ranges that it has yet to be told to discard.
-    pub(crate) spent: Vec<Range>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -71,6 +67,12 @@ pub(crate) enum Reply {
     #[default]
     Done,
     Merged(Vec<Segment>),
+    /// Where it awaits clients.
+    Opened(Option<SocketAddr>),
+    /// The worker does not have what the chore names, and has done nothing.
+    Gone,
+    /// The call failed, and the worker has dropped its subject. So Ballista's next try would find nothing.
+    Failed(Failure),
     /// When the sink is to be tended.
     DueIn(Option<Duration>),
     Looked(Box<Look>),

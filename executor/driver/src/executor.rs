@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use futures::future::BoxFuture;
-use rillway_connector::{Epoch, EventTime, OpenSink, Range, Staged};
+use rillway_connector::{Epoch, EventTime, OpenSink, Range, Sink, SinkContext, Staged};
 use rillway_state::{Change, TableSpec};
 
 use crate::Result;
@@ -38,8 +38,20 @@ pub trait Executor: Send {
         false
     }
 
+    /// Opens a sink of the query, before it is recovered. A remote executor may give a stand-in.
+    async fn open_sink(
+        &mut self,
+        _name: &str,
+        sink: &Arc<dyn Sink>,
+        context: SinkContext,
+    ) -> Result<Arc<dyn OpenSink>> {
+        Ok(sink.open(context).await?)
+    }
+
     /// Tells a remote executor which run it serves, before it is prepared. It may take over some of the driver's work.
-    fn attach(&mut self, _attachment: crate::Attachment, _work: crate::Delegable<'_>) {}
+    async fn attach(&mut self, _attachment: crate::Attachment, _work: crate::Delegable<'_>) -> Result<()> {
+        Ok(())
+    }
 
     /// How many machines share the rows of an epoch. The default bound on its bytes is for each.
     fn machines(&self) -> usize {

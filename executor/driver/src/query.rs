@@ -5,7 +5,7 @@ use std::str::FromStr;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use rillway_connector::{Budget, EventTime, OutputMode, Sink, Source};
+use rillway_connector::{Budget, EventTime, OutputMode, Seat, Sink, Source};
 use rillway_storage::Folder;
 
 use crate::{Cadence, Every, Executor, Progress, WatermarkOptions};
@@ -145,7 +145,7 @@ impl QuerySource {
     /// The most that an epoch on so many machines takes, if it may have `rows` more.
     pub(crate) fn budget(&self, rows: Option<u64>, machines: usize) -> Budget {
         // A cursor that fetches the records itself holds them all on one.
-        let machines = if self.source.plans_on_worker() { 1 } else { machines.max(1) as u64 };
+        let machines = if self.source.seat() == Seat::Driver { machines.max(1) as u64 } else { 1 };
         Budget::Limited { rows, bytes: self.max_bytes.unwrap_or(Self::DEFAULT_BYTES * machines) }
     }
 }

@@ -89,7 +89,7 @@ impl Query {
         for (name, sink) in &self.sinks {
             let context = sink_context(&folder, name, &history, log.generation());
             self.succession.publish_earlier(name, &context, &history, keeper.sinks_floor()).await?;
-            let sink = sink.open(context).await?;
+            let sink = self.executor.open_sink(name, sink, context).await?;
             if let Some(from) = keeper.sinks_floor() {
                 sink.retain(from).await?;
             }
@@ -97,10 +97,10 @@ impl Query {
         }
         publish_leftovers(&sinks, &history, &timeline, &folder).await?;
         drop(timeline);
-        self.connectors.store(&folder).await?;
         for sink in sinks.values() {
             sink.abort().await?;
         }
+        self.connectors.store(&folder).await?;
 
         let mut archives = BTreeMap::new();
         for table in self.executor.tables().into_iter().filter(|_| self.checkpoint.is_some()) {
@@ -115,7 +115,7 @@ impl Query {
             watermark: record.replay_watermark.unwrap_or(record.watermarks.query),
         };
         let mut saver = Saver::new(archives, self.state_period(), saved, self.retain());
-        hand_over(self.executor.as_mut(), &mut saver, &log, &keeper, &mut sinks, &mut inputs).await?;
+        hand_over(self.executor.as_mut(), &mut saver, &log, &mut inputs).await?;
         self.executor.prepare(self.clock.now()).await?;
         replay(&mut self, &history, &mut saver, &folder).await?;
 

@@ -1,16 +1,13 @@
 //! What an executor needs of the driver if its tasks run in other processes.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
-use rillway_connector::{Cursor, Epoch, Generation, OpenSink};
+use rillway_connector::{Cursor, Epoch, Generation};
 use rillway_log::{History, Log};
 use rillway_state::{Archive, Manifest};
 use rillway_storage::Folder;
 use tokio::sync::watch;
 
-use crate::committer::Sinks;
-use crate::history::Keeper;
 use crate::inputs::Inputs;
 use crate::saver::Saver;
 use crate::{Error, Executor, Result};
@@ -22,8 +19,6 @@ pub struct Attachment {
     pub query_id: String,
     /// This run.
     pub generation: Generation,
-    /// What the sinks have been told to [retain](rillway_connector::OpenSink::retain).
-    pub retained_from: Option<Epoch>,
     /// Follows the state's files, as epochs are saved and their files merged.
     pub saved: watch::Receiver<SavedState>,
 }
@@ -31,8 +26,6 @@ pub struct Attachment {
 /// The parts of the driver that may touch rows, by name. An executor can put stand-ins in their place.
 #[non_exhaustive]
 pub struct Delegable<'a> {
-    /// The sinks, which have been recovered.
-    pub sinks: &'a mut BTreeMap<String, Arc<dyn OpenSink>>,
     /// The sources' cursors, which stand after the last commit.
     pub cursors: Vec<(&'a String, &'a mut Box<dyn Cursor>)>,
     /// The state tables' files, which [another process may merge](Archive::merge_by).
@@ -54,17 +47,14 @@ pub(crate) async fn hand_over(
     executor: &mut dyn Executor,
     saver: &mut Saver,
     log: &Log,
-    keeper: &Keeper,
-    sinks: &mut Sinks,
     inputs: &mut Inputs,
 ) -> Result<()> {
     if !executor.is_remote() {
         return saver.restore(executor).await;
     }
-    let (query_id, generation, retained_from) = (log.query_id().to_owned(), log.generation(), keeper.sinks_floor());
-    let attachment = Attachment { query_id, generation, retained_from, saved: saver.follow() };
-    executor.attach(attachment, Delegable { sinks, cursors: inputs.cursors(), archives: &mut saver.archives });
-    Ok(())
+    let attachment =
+        Attachment { query_id: log.query_id().to_owned(), generation: log.generation(), saved: saver.follow() };
+    executor.attach(attachment, Delegable { cursors: inputs.cursors(), archives: &mut saver.archives }).await
 }
 
 /// Refuses a checkpoint whose state would have to be rebuilt by a replay, which only a local executor can check.

@@ -65,10 +65,6 @@ struct Keeper(Arc<Mutex<Vec<String>>>);
 
 #[async_trait]
 impl Target for Keeper {
-    fn overwrites(&self) -> bool {
-        false
-    }
-
     fn describe(&self) -> String {
         "keeper".into()
     }

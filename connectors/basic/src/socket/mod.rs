@@ -11,7 +11,8 @@ use arrow::array::{ArrayRef, RecordBatch, StringBuilder};
 use arrow::datatypes::{DataType, Field, SchemaRef};
 use async_trait::async_trait;
 use rillway_connector::{
-    BadRecord, Connector, Error, Feed, Inbox, Options, Result, Scan, Source, SourceDefinition, Spool, SpoolOptions,
+    BadRecord, Connector, Error, Feed, Inbox, Options, Result, Scan, Seat, Source, SourceDefinition, Spool,
+    SpoolOptions,
 };
 use tokio::net::TcpStream;
 
@@ -82,6 +83,10 @@ impl Feed for Socket {
 
     fn is_exclusive(&self) -> bool {
         false
+    }
+
+    fn seat(&self) -> Seat {
+        Seat::OneWorker
     }
 
     async fn connect(&self) -> Result<Box<dyn Inbox>> {

@@ -78,19 +78,22 @@ impl Cutter {
     async fn refill(&mut self) -> Result<bool> {
         while self.parts.is_empty() {
             let Some(batch) = self.input.try_next().await? else { return Ok(false) };
-            let skipped = self.skip.min(batch.num_rows());
-            self.skip -= skipped;
-            if skipped < batch.num_rows() {
-                self.divide(batch.slice(skipped, batch.num_rows() - skipped))?;
-            }
+            self.divide(batch)?;
         }
         Ok(true)
     }
 
+    /// Rows are skipped only after they are divided, so that every process comes to the same pieces.
     fn divide(&mut self, rows: RecordBatch) -> Result<()> {
-        let (count, size) = (rows.num_rows(), encode(&rows)?.len());
+        let count = rows.num_rows();
+        if count <= self.skip {
+            self.skip -= count;
+            return Ok(());
+        }
+        let size = encode(&rows)?.len();
         if size <= PIECE_BYTES || count == 1 {
-            self.parts.push_back((rows, size));
+            let skipped = std::mem::take(&mut self.skip);
+            self.parts.push_back((rows.slice(skipped, count - skipped), size));
             return Ok(());
         }
         let each = count.div_ceil(size.div_ceil(PIECE_BYTES));

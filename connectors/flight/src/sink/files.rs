@@ -1,19 +1,23 @@
-//! The files of an outbox: `N.piece` is message N, counted from 1, and `acknowledged` is how far each subscriber is.
+//! The files of an outbox: `N.piece` is message N, counted from 1, and `acknowledged-ID` is how far each subscriber is.
+//! No file changes, and of several acknowledgements the furthest counts. So a process that wakes late takes nothing back.
 //!
 //! Each is a CRC-32 of the rest, a line of JSON, and for a piece its rows as an Arrow IPC stream.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use bytes::Bytes;
+use futures::{StreamExt, TryStreamExt, stream};
 use rillway_connector::versioned::Versioned;
-use rillway_connector::{CommitId, Epoch, Error, Result, ipc};
+use rillway_connector::{CommitId, Epoch, Error, Result, SinkContext, ipc};
 use rillway_storage::Folder;
 use serde::{Deserialize, Serialize};
 
 use super::cut::encode;
 
 const ACKNOWLEDGED: &str = "acknowledged";
+const PARALLEL_DELETES: usize = 8;
 
 /// Which rows a piece holds.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
@@ -32,8 +36,16 @@ impl Versioned for Label {
 
 /// The last piece that each subscriber is done with.
 #[derive(Default, Serialize, Deserialize)]
-struct Acknowledged {
-    subscribers: BTreeMap<String, u64>,
+pub(super) struct Acknowledged {
+    pub(super) subscribers: BTreeMap<String, u64>,
+}
+
+impl Acknowledged {
+    /// A subscriber that is new starts with the oldest rows that are kept.
+    pub(super) fn by(&self, subscriber: &str) -> u64 {
+        let floor = || self.subscribers.values().min();
+        self.subscribers.get(subscriber).or_else(floor).copied().unwrap_or_default()
+    }
 }
 
 impl Versioned for Acknowledged {
@@ -43,7 +55,7 @@ impl Versioned for Acknowledged {
 
 pub(super) struct Files(pub(super) Folder);
 
-fn piece_name(number: u64) -> String {
+pub(super) fn piece_name(number: u64) -> String {
     format!("{number:020}.piece")
 }
 
@@ -55,17 +67,19 @@ fn seal(header: &impl Versioned, body: &[u8]) -> Bytes {
 }
 
 impl Files {
-    /// The size of each piece. What a crash left half written is removed.
+    pub(super) fn of(context: &SinkContext) -> Self {
+        Self(context.scratch.child("outbox"))
+    }
+
+    /// Removes what a crash left half written.
+    pub(super) async fn tidy(&self) -> Result<()> {
+        self.delete(self.names(".").await?).await
+    }
+
+    /// The size of each piece.
     pub(super) async fn pieces(&self) -> Result<BTreeMap<u64, u64>> {
-        let mut pieces = BTreeMap::new();
-        for file in self.0.list().await? {
-            if file.name.starts_with('.') {
-                self.0.delete(&file.name).await?;
-            } else if let Some(number) = file.name.strip_suffix(".piece").and_then(|number| number.parse().ok()) {
-                pieces.insert(number, file.size);
-            }
-        }
-        Ok(pieces)
+        let files = self.0.list().await?.into_iter();
+        Ok(files.filter_map(|file| Some((file.name.strip_suffix(".piece")?.parse().ok()?, file.size))).collect())
     }
 
     /// Gives the file's size. A paused earlier run can write only the same rows under this name, which is no conflict.
@@ -81,16 +95,34 @@ impl Files {
         Ok((label, ipc::read_one(body).ok_or_else(|| self.lost(&name, "damaged"))?))
     }
 
-    pub(super) async fn delete_piece(&self, number: u64) -> Result<()> {
-        Ok(self.0.delete(&piece_name(number)).await?)
+    /// All acknowledgements, by the names of their files.
+    pub(super) async fn read_acknowledged(&self) -> Result<BTreeMap<String, Acknowledged>> {
+        'listing: loop {
+            let mut all = BTreeMap::new();
+            for name in self.names(ACKNOWLEDGED).await? {
+                // A later one has taken its place.
+                let Some((acknowledged, _)) = self.read(&name).await? else { continue 'listing };
+                all.insert(name, acknowledged);
+            }
+            return Ok(all);
+        }
     }
 
-    pub(super) async fn read_acknowledged(&self) -> Result<BTreeMap<String, u64>> {
-        Ok(self.read::<Acknowledged>(ACKNOWLEDGED).await?.unwrap_or_default().0.subscribers)
+    /// Gives the file's name.
+    pub(super) async fn write_acknowledged(&self, subscribers: BTreeMap<String, u64>) -> Result<String> {
+        let name = format!("{ACKNOWLEDGED}-{}", uuid::Uuid::new_v4().simple());
+        self.0.put(&name, seal(&Acknowledged { subscribers }, &[])).await?;
+        Ok(name)
     }
 
-    pub(super) async fn write_acknowledged(&self, subscribers: BTreeMap<String, u64>) -> Result<()> {
-        Ok(self.0.put(ACKNOWLEDGED, seal(&Acknowledged { subscribers }, &[])).await?)
+    pub(super) async fn delete(&self, names: Vec<String>) -> Result<()> {
+        let deletes = stream::iter(names).map(|name| async move { self.0.delete(&name).await });
+        Ok(deletes.buffer_unordered(PARALLEL_DELETES).try_collect().await?)
+    }
+
+    async fn names(&self, prefix: &'static str) -> Result<Vec<String>> {
+        let files = self.0.list_where(Arc::new(move |name, _| name.starts_with(prefix))).await?;
+        Ok(files.into_iter().map(|file| file.name).collect())
     }
 
     async fn read<T: Versioned>(&self, name: &str) -> Result<Option<(T, Bytes)>> {

@@ -48,10 +48,14 @@ impl Outbox {
     }
 
     /// The number of the piece at `position`.
-    fn number(&self, position: &str) -> Result<u64, Status> {
+    async fn number(&self, position: &str) -> Result<u64, Status> {
         let parts = position.rsplit_once(':').and_then(|(query, number)| Some((query, number.parse().ok()?)));
+        let is_known = |number| number <= self.state.borrow().horizon;
+        if parts.is_some_and(|(query, number)| query == self.query_id && !is_known(number)) {
+            self.refresh().await.map_err(internal)?;
+        }
         match parts {
-            Some((query, number)) if query == self.query_id && number <= self.state.borrow().head => Ok(number),
+            Some((query, number)) if query == self.query_id && is_known(number) => Ok(number),
             Some(_) => Err(Status::failed_precondition(
                 "the position comes from another checkpoint than this query's. Start over without one",
             )),
@@ -104,8 +108,10 @@ impl Calls for Outbox {
     async fn get(self: Arc<Self>, ticket: Ticket) -> Result<Replies<FlightData>, Status> {
         let Request { subscriber, position } = Request::parse(&ticket.ticket)?;
         let subscriber = self.subscriber(subscriber.as_deref())?;
+        // It may come from a worker that had the outbox before.
+        self.refresh().await.map_err(internal)?;
         let after = match position {
-            Some(position) => self.number(&position)?,
+            Some(position) => self.number(&position).await?,
             None => self.state.borrow().acknowledged[&subscriber],
         };
         self.check_kept(after)?;
@@ -132,7 +138,7 @@ impl Calls for Outbox {
         }
         let Request { subscriber, position } = Request::parse(&action.body)?;
         let (subscriber, number) =
-            (self.subscriber(subscriber.as_deref())?, self.number(&position.unwrap_or_default())?);
+            (self.subscriber(subscriber.as_deref())?, self.number(&position.unwrap_or_default()).await?);
         // A task of its own, so that a client that leaves does not cut it short.
         let stored = tokio::spawn(async move { self.acknowledge(subscriber, number).await });
         stored.await.map_err(internal)?.map_err(internal)

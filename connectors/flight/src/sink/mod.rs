@@ -6,6 +6,7 @@ mod get;
 mod outbox;
 
 use std::collections::BTreeSet;
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,10 +14,11 @@ use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 use rillway_connector::{
-    BatchStream, Commit, CommitId, Deliver, Epoch, OpenSink, Options, OutputMode, Result, Retry, Sink, SinkContext,
-    SinkDefinition, Staged, Staging, Writer,
+    BatchStream, Commit, CommitId, Deliver, Epoch, Error, Hosted, OpenSink, Options, OutputMode, Reach, Result, Retry,
+    Sink, SinkContext, SinkDefinition, Staged, Staging, Whereabouts, Writer,
 };
 
+use self::files::Files;
 use self::outbox::Outbox;
 use crate::listen::{Listen, Server};
 
@@ -58,6 +60,17 @@ impl FlightSink {
         };
         Ok(Self { listen, settings })
     }
+
+    /// The sink with an outbox and its server, or without for a process that only stages rows.
+    async fn ready(
+        &self,
+        context: SinkContext,
+        served: Option<(Arc<Outbox>, Arc<Server>)>,
+    ) -> Result<Arc<dyn OpenSink>> {
+        let filling = Filling(served.as_ref().map(|(outbox, _)| Arc::clone(outbox)));
+        let staging = Staging::new(filling).open(context).await?;
+        Ok(Arc::new(Open { staging, schema: Arc::clone(&self.settings.schema), served }))
+    }
 }
 
 #[async_trait]
@@ -72,41 +85,72 @@ impl Sink for FlightSink {
     }
 
     async fn open(&self, context: SinkContext) -> Result<Arc<dyn OpenSink>> {
+        Files::of(&context).tidy().await?;
         let outbox = Arc::new(Outbox::open(self.settings.clone(), &context).await?);
         let server = self.listen.serve(outbox.clone()).await?;
-        let staging = Staging::new(Filling(Arc::clone(&outbox))).open(context).await?;
-        Ok(Arc::new(Serving { staging, outbox, server }))
+        self.ready(context, Some((outbox, server))).await
+    }
+
+    /// A worker that wakes late writes the same pieces under the same names, and takes back no acknowledgement.
+    fn reach(&self) -> Reach {
+        Reach::Publishing
+    }
+
+    async fn join(&self, context: SinkContext) -> Result<Arc<dyn OpenSink>> {
+        self.ready(context, None).await
+    }
+
+    async fn open_on_worker(&self, context: SinkContext, host: IpAddr) -> Result<Hosted<Arc<dyn OpenSink>>> {
+        let outbox = Arc::new(Outbox::open(self.settings.clone(), &context).await?);
+        let server = self.listen.serve_on_worker(host, outbox.clone()).await?;
+        let address = server.address;
+        Ok(Hosted::at(self.ready(context, Some((outbox, server))).await?, address))
+    }
+
+    async fn open_on_driver(&self, context: SinkContext) -> Result<Arc<dyn OpenSink>> {
+        Files::of(&context).tidy().await?;
+        self.ready(context, None).await
+    }
+
+    async fn refer_clients(&self, to: Whereabouts) -> Result<()> {
+        self.listen.refer(Arc::clone(&self.settings.schema), to).await
     }
 }
 
-struct Filling(Arc<Outbox>);
+struct Filling(Option<Arc<Outbox>>);
 
 #[async_trait]
 impl Deliver for Filling {
     fn describe(&self) -> String {
-        self.0.settings.description.clone()
+        "flight".into()
     }
 
     async fn deliver(&self, commit: CommitId, epoch: Epoch, rows: BatchStream) -> Result<()> {
-        self.0.add(commit, epoch, rows).await
+        let outbox =
+            self.0.as_ref().ok_or_else(|| Error::Failed("another process publishes this Flight sink".into()))?;
+        outbox.add(commit, epoch, rows).await
     }
 }
 
-struct Serving {
+struct Open {
     staging: Arc<dyn OpenSink>,
-    outbox: Arc<Outbox>,
-    server: Arc<Server>,
+    schema: SchemaRef,
+    served: Option<(Arc<Outbox>, Arc<Server>)>,
 }
 
 #[async_trait]
-impl OpenSink for Serving {
+impl OpenSink for Open {
     async fn writer(&self, epoch: Epoch, task: usize) -> Result<Box<dyn Writer>> {
         let staging = self.staging.writer(epoch, task).await?;
-        Ok(Box::new(PlainWriter { staging, schema: Arc::clone(&self.outbox.settings.schema) }))
+        Ok(Box::new(PlainWriter { staging, schema: Arc::clone(&self.schema) }))
     }
 
     async fn publish(&self, commit: &Commit) -> Result<()> {
-        self.staging.publish(commit).await
+        self.staging.publish(commit).await?;
+        match &self.served {
+            Some((outbox, _)) => outbox.settle().await,
+            None => Ok(()),
+        }
     }
 
     async fn abort(&self) -> Result<()> {
@@ -114,15 +158,17 @@ impl OpenSink for Serving {
     }
 
     async fn close(&self) -> Result<()> {
-        self.outbox.close().await?;
-        self.server.stop().await;
+        if let Some((outbox, server)) = &self.served {
+            outbox.close().await?;
+            server.stop().await;
+        }
         Ok(())
     }
 }
 
-impl Drop for Serving {
+impl Drop for Open {
     fn drop(&mut self) {
-        self.outbox.interrupt();
+        self.served.iter().for_each(|(outbox, _)| outbox.interrupt());
     }
 }
 

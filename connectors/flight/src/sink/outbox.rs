@@ -4,14 +4,13 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use arrow::array::RecordBatch;
-use futures::{StreamExt, TryStreamExt, stream};
 use rillway_connector::{BatchStream, CommitId, Epoch, Error, Result, SinkContext};
-use tokio::sync::{Mutex, watch};
+use tokio::sync::{Mutex, OnceCell, watch};
 use tokio::time::timeout;
 
 use super::Settings;
 use super::cut::Cutter;
-use super::files::{Files, Label};
+use super::files::{Files, Label, piece_name};
 
 /// What a piece counts as beyond its size. It bounds the number of tiny files.
 const PIECE_OVERHEAD: u64 = 4096;
@@ -30,6 +29,8 @@ pub(super) struct State {
     pub(super) phase: Phase,
     /// The number of the newest piece. Its file always stays, as it says how far delivery has come.
     pub(super) head: u64,
+    /// The newest that is known of. Another process may be ahead of `head`, within the commit being published.
+    pub(super) horizon: u64,
     newest: Option<Label>,
     /// The last piece that each subscriber is done with.
     pub(super) acknowledged: BTreeMap<String, u64>,
@@ -45,6 +46,12 @@ impl State {
         self.acknowledged.values().copied().min().unwrap_or_default()
     }
 
+    fn note(&mut self, acknowledged: BTreeMap<String, u64>) {
+        let before = self.floor();
+        self.acknowledged = acknowledged;
+        self.retained -= self.cost(before, self.floor());
+    }
+
     fn cost(&self, after: u64, through: u64) -> u64 {
         self.sizes.range(after + 1..through + 1).map(|(_, size)| size + PIECE_OVERHEAD).sum()
     }
@@ -55,24 +62,65 @@ pub(super) struct Outbox {
     pub(super) query_id: String,
     pub(super) files: Files,
     pub(super) state: watch::Sender<State>,
-    /// Held while an acknowledgement is stored, so that an earlier one never overwrites a later.
-    acknowledging: Mutex<()>,
+    /// The files of acknowledgements that the next one outdates. It is held while one is stored.
+    acknowledging: Mutex<Vec<String>>,
+    settled: OnceCell<()>,
 }
 
 impl Outbox {
     pub(super) async fn open(settings: Settings, context: &SinkContext) -> Result<Self> {
-        let files = Files(context.scratch.child("outbox"));
-        let (stored, sizes) = (files.read_acknowledged().await?, files.pieces().await?);
-        let head = sizes.keys().chain(stored.values()).copied().max().unwrap_or_default();
-        let newest = if head == 0 { None } else { Some(files.read_piece(head).await?.0) };
-        // A subscriber that is new starts with the oldest rows that are kept.
-        let floor = stored.values().copied().min().unwrap_or_default();
-        let place = |name: &String| (name.clone(), stored.get(name).copied().unwrap_or(floor));
-        let acknowledged = settings.subscribers.iter().map(place).collect();
-        let mut state = State { phase: Phase::Running, head, newest, acknowledged, sizes, retained: 0 };
-        state.retained = state.cost(state.floor(), head);
-        let (query_id, state) = (context.query_id.clone(), watch::Sender::new(state));
-        Ok(Self { settings, query_id, files, state, acknowledging: Mutex::default() })
+        let acknowledged = settings.subscribers.iter().map(|name| (name.clone(), 0)).collect();
+        let (head, horizon, newest, sizes, retained) = Default::default();
+        let state = State { phase: Phase::Running, head, horizon, newest, acknowledged, sizes, retained };
+        let (query_id, files, state) = (context.query_id.clone(), Files::of(context), watch::Sender::new(state));
+        let outbox =
+            Self { settings, query_id, files, state, acknowledging: Mutex::default(), settled: OnceCell::new() };
+        outbox.adopt().await?;
+        Ok(outbox)
+    }
+
+    /// Follows each publish. The last process to have the outbox may have gone on with the first commit, and with no other.
+    pub(super) async fn settle(&self) -> Result<()> {
+        self.settled.get_or_try_init(|| self.adopt()).await.copied()
+    }
+
+    /// Goes on after the newest piece that is stored. No piece may be added meanwhile.
+    async fn adopt(&self) -> Result<()> {
+        let mut missed = None;
+        let (sizes, head, newest) = loop {
+            let sizes = self.refresh().await?;
+            let head = self.state.borrow().horizon;
+            if head == 0 {
+                return Ok(());
+            }
+            match self.files.read_piece(head).await {
+                Ok((newest, _)) => break (sizes, head, newest),
+                Err(cause) if missed.replace(head) == Some(head) => return Err(cause),
+                // It goes once there is a later one.
+                Err(_) => {}
+            }
+        };
+        self.state.send_modify(|state| {
+            (state.sizes, state.head, state.newest) = (sizes, head, Some(newest));
+            state.retained = state.cost(state.floor(), head.max(state.floor()));
+        });
+        Ok(())
+    }
+
+    /// Learns what subscribers have had of another process, and gives the size of each piece that is stored.
+    pub(super) async fn refresh(&self) -> Result<BTreeMap<u64, u64>> {
+        let mut names = self.acknowledging.lock().await;
+        let (stored, sizes) = (self.files.read_acknowledged().await?, self.files.pieces().await?);
+        self.state.send_modify(|state| {
+            let furthest = |(name, own): (&String, &u64)| {
+                (name.clone(), stored.values().map(|it| it.by(name)).fold(*own, u64::max))
+            };
+            state.note(state.acknowledged.iter().map(furthest).collect());
+            let known = stored.values().flat_map(|it| it.subscribers.values()).chain(sizes.keys());
+            state.horizon = known.copied().fold(state.horizon, u64::max);
+        });
+        *names = stored.into_keys().collect();
+        Ok(sizes)
     }
 
     /// Adds those rows of an epoch that are not there yet.
@@ -95,9 +143,11 @@ impl Outbox {
             let number = self.state.borrow().head + 1;
             let size = self.files.write_piece(number, label, &rows).await?;
             self.state.send_modify(|state| {
-                (state.head, state.newest) = (number, Some(label));
+                (state.head, state.horizon, state.newest) = (number, number.max(state.horizon), Some(label));
                 state.sizes.insert(number, size);
-                state.retained += size + PIECE_OVERHEAD;
+                if number > state.floor() {
+                    state.retained += size + PIECE_OVERHEAD;
+                }
             });
             next = if ends_epoch { None } else { cutter.next().await? };
         }
@@ -106,22 +156,19 @@ impl Outbox {
 
     /// Notes durably that `subscriber` is done with the pieces up to `number`, and removes what nobody needs.
     pub(super) async fn acknowledge(&self, subscriber: String, number: u64) -> Result<()> {
-        let _turn = self.acknowledging.lock().await;
+        let mut names = self.acknowledging.lock().await;
         let mut acknowledged = self.state.borrow().acknowledged.clone();
         if acknowledged.insert(subscriber, number).is_some_and(|earlier| earlier >= number) {
             return Ok(());
         }
-        self.files.write_acknowledged(acknowledged.clone()).await?;
-        let mut obsolete = BTreeMap::new();
+        let name = self.files.write_acknowledged(acknowledged.clone()).await?;
+        let mut obsolete = std::mem::replace(&mut *names, vec![name]);
         self.state.send_modify(|state| {
-            let before = state.floor();
-            state.acknowledged = acknowledged;
-            state.retained -= state.cost(before, state.floor());
+            state.note(acknowledged);
             let kept = state.sizes.split_off(&state.head.min(state.floor() + 1));
-            obsolete = std::mem::replace(&mut state.sizes, kept);
+            obsolete.extend(std::mem::replace(&mut state.sizes, kept).into_keys().map(piece_name));
         });
-        let deletes = stream::iter(obsolete).map(|(number, _)| self.files.delete_piece(number));
-        deletes.buffer_unordered(8).try_collect().await
+        self.files.delete(obsolete).await
     }
 
     /// Ends the subscribers' streams after the last row, and gives them time to acknowledge it.
@@ -171,7 +218,7 @@ impl Outbox {
     fn delay(&self) -> String {
         let state = self.state.borrow();
         let slowest = state.acknowledged.iter().min_by_key(|(_, number)| **number).map_or("", |(name, _)| name);
-        let (sink, count) = (&self.settings.description, state.head - state.floor());
+        let (sink, count) = (&self.settings.description, state.head.saturating_sub(state.floor()));
         format!("the subscriber '{slowest}' of {sink} is {count} messages behind")
     }
 }

@@ -4,12 +4,16 @@ mod conform;
 mod put;
 mod queue;
 
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::{Schema, SchemaRef};
 use async_trait::async_trait;
-use rillway_connector::{BadRecord, Error, Feed, Inbox, Options, Result, Scan, SourceDefinition, Spool, SpoolOptions};
+use rillway_connector::{
+    BadRecord, Error, Feed, Hosted, Inbox, Options, Result, Scan, Seat, SourceDefinition, Spool, SpoolOptions,
+    Whereabouts,
+};
 
 use self::conform::conform;
 use self::put::Puts;
@@ -61,10 +65,26 @@ impl Feed for Pushed {
         "flight".into()
     }
 
+    fn seat(&self) -> Seat {
+        Seat::AnyWorker
+    }
+
     async fn connect(&self) -> Result<Box<dyn Inbox>> {
         let (queue, waiting) = queue::new();
         let server = self.listen.serve(Arc::new(Puts::new(self.schema(), self.max_message_bytes, queue))).await?;
         Ok(Box::new(Arrivals::new(waiting, server)))
+    }
+
+    async fn connect_on_worker(&self, host: IpAddr) -> Result<Hosted<Box<dyn Inbox>>> {
+        let (queue, waiting) = queue::new();
+        let puts = Arc::new(Puts::new(self.schema(), self.max_message_bytes, queue));
+        let server = self.listen.serve_on_worker(host, puts).await?;
+        let address = server.address;
+        Ok(Hosted::at(Box::new(Arrivals::new(waiting, server)), address))
+    }
+
+    async fn refer_clients(&self, to: Whereabouts) -> Result<()> {
+        self.listen.refer(self.schema(), to).await
     }
 
     fn decode(&self, records: &RecordBatch, scan: &Scan) -> Result<Vec<RecordBatch>> {

@@ -1,5 +1,6 @@
 //! Tests of the Flight connector, with Arrow's Rust client.
 
+mod cluster;
 mod fixture;
 mod listen;
 mod sink;

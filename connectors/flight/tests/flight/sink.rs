@@ -28,7 +28,7 @@ impl Subscription {
         Ok(None)
     }
 
-    async fn rows(&mut self) -> (Vec<String>, Value) {
+    pub(crate) async fn rows(&mut self) -> (Vec<String>, Value) {
         let (batch, metadata) = self.next().await.unwrap().unwrap();
         (kit::rows(&[batch]), metadata["position"].clone())
     }
@@ -42,15 +42,15 @@ async fn open(port: u16, generation: u64, folder: &Folder, options: Pairs<'_>) -
     sink(port, &numbered(), OutputMode::Append, options).await.open(kit::context("query", generation, folder)).await
 }
 
-async fn stage(sink: &dyn OpenSink, epoch: u64, rows: RecordBatch) -> Commit {
+pub(crate) async fn stage(sink: &dyn OpenSink, epoch: u64, rows: RecordBatch) -> Commit {
     kit::commit(epoch, [kit::stage(sink, epoch, &[rows]).await.unwrap()])
 }
 
-async fn publish(sink: &dyn OpenSink, epoch: u64) -> Result<()> {
+pub(crate) async fn publish(sink: &dyn OpenSink, epoch: u64) -> Result<()> {
     sink.publish(&stage(sink, epoch, kit::numbered(epoch as i64..epoch as i64 + 1)).await).await
 }
 
-async fn pieces(folder: &Folder) -> usize {
+pub(crate) async fn pieces(folder: &Folder) -> usize {
     folder.list().await.unwrap().iter().filter(|file| file.name.ends_with(".piece")).count()
 }
 

@@ -28,6 +28,11 @@ const SECRET_MARKS: [&str; 6] = ["password", "passphrase", "secret", "key.pem", 
 /// How long a client's thread may outlive the last user of the client.
 const POLL: Duration = Duration::from_millis(500);
 
+/// Whether the property `name` gives a file. `probe` has librdkafka look for the system's issuers.
+fn is_path(name: &str, value: &str) -> bool {
+    (name.ends_with(".location") || name.ends_with(".keytab")) && !matches!(value, "" | "probe")
+}
+
 /// What every client of one source or sink is made from.
 pub(crate) struct Settings {
     servers: String,
@@ -61,6 +66,9 @@ impl Settings {
         }
         if properties.get("enable.idempotence").is_some_and(|it| it != "true") {
             return Err(Error::Invalid("without `kafka.enable.idempotence`, retries reorder rows. Remove it".into()));
+        }
+        for (_, path) in properties.iter_mut().filter(|(name, path)| is_path(name, path)) {
+            *path = rillway_storage::resolve(&path).to_string_lossy().into_owned();
         }
         let group_id = properties.remove("group.id");
         let iam = Iam::read(options, &servers)?;

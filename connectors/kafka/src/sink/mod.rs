@@ -10,11 +10,13 @@ mod part;
 mod rounds;
 mod transactions;
 
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use rillway_connector::{
-    Error, OpenSink, Options, OutputMode, Reach, Result, Retry, Sink, SinkContext, SinkDefinition, Staging,
+    AtOnce, Error, Hosted, OpenSink, Options, OutputMode, Reach, Result, Retry, Sink, SinkContext, SinkDefinition,
+    Staging,
 };
 
 use self::at_once::Forwarder;
@@ -59,7 +61,7 @@ impl KafkaSink {
             return Err(Error::Invalid("`commits_topic` is the sink's own topic. Name another".into()));
         }
         let id_prefix = options.text("transactional_id_prefix").unwrap_or_else(|| "rillway".to_owned());
-        let is_at_once = options.text("delivery").is_some_and(|it| it.trim().eq_ignore_ascii_case("at_once"));
+        let is_at_once = AtOnce::is_chosen(options);
         // A misspelt option should not wait for the brokers.
         options.finish()?;
 
@@ -110,14 +112,26 @@ impl Sink for KafkaSink {
         Reach::Publishing
     }
 
-    /// Only a delivery starts a session, which fences that of the last worker to deliver.
     async fn join(&self, context: SinkContext) -> Result<Arc<dyn OpenSink>> {
         Ok(Arc::new(self.ready(SinkContext { is_fresh: false, ..context }).await?))
     }
 
     async fn open(&self, context: SinkContext) -> Result<Arc<dyn OpenSink>> {
         let sink = self.ready(context).await?;
-        sink.transactions.take_over().await?;
+        sink.transactions.claim().await?;
+        sink.transactions.begin().await?;
+        Ok(Arc::new(sink))
+    }
+
+    async fn open_on_worker(&self, context: SinkContext, _host: IpAddr) -> Result<Hosted<Arc<dyn OpenSink>>> {
+        let sink = self.ready(SinkContext { is_fresh: false, ..context }).await?;
+        sink.transactions.begin().await?;
+        Ok(Hosted::new(Arc::new(sink)))
+    }
+
+    async fn open_on_driver(&self, context: SinkContext) -> Result<Arc<dyn OpenSink>> {
+        let sink = self.ready(context).await?;
+        sink.transactions.claim().await?;
         Ok(Arc::new(sink))
     }
 }

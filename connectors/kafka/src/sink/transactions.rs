@@ -66,17 +66,27 @@ impl Transactions {
         Self { output, context, id, session: Mutex::default(), opening: Mutex::default() }
     }
 
-    /// Claims the sink for this run, and starts on its first session.
-    pub(super) async fn take_over(self: &Arc<Self>) -> Result<()> {
+    /// Rows at once need no transactions, and no right to them, unless an earlier run may have left one open.
+    async fn are_needed(&self) -> Result<bool> {
+        Ok(!self.output.is_at_once || self.context.scratch.stat(OWNER).await?.is_some())
+    }
+
+    /// Claims the sink for this run.
+    pub(super) async fn claim(&self) -> Result<()> {
         let SinkContext { scratch, generation, .. } = &self.context;
         self.check_owner().await?;
-        // Rows at once need no transactions, and no right to them, unless an earlier run may have left one open.
-        if self.output.is_at_once && scratch.stat(OWNER).await?.is_none() {
-            return Ok(());
+        if self.are_needed().await? {
+            scratch.put(OWNER, Owner { generation: *generation }.to_json().to_string().into()).await?;
         }
-        scratch.put(OWNER, Owner { generation: *generation }.to_json().to_string().into()).await?;
-        ledger::prepare(&self.output).await?;
-        *self.opening.lock() = Some(tokio::spawn(Arc::clone(self).first_session().in_current_span()));
+        Ok(())
+    }
+
+    /// Starts on the first session, which fences that of whoever delivered last.
+    pub(super) async fn begin(self: &Arc<Self>) -> Result<()> {
+        if self.are_needed().await? {
+            ledger::prepare(&self.output).await?;
+            *self.opening.lock() = Some(tokio::spawn(Arc::clone(self).first_session().in_current_span()));
+        }
         Ok(())
     }
 

@@ -88,10 +88,6 @@ fn partition_keys(rows: &RecordBatch, columns: &[usize]) -> Result<StringArray> 
 
 #[async_trait]
 impl Target for Producer {
-    fn overwrites(&self) -> bool {
-        false
-    }
-
     fn describe(&self) -> String {
         format!("kinesis {} ({})", self.stream.given, self.format.format().name())
     }

@@ -20,8 +20,8 @@ use async_trait::async_trait;
 use futures::{StreamExt, TryStreamExt, stream};
 use rillway_connector::versioned::Versioned;
 use rillway_connector::{
-    BatchStream, Cursor, Error, Options, Position, Range, Result, Retry, Scan, Source, SourceContext, SourceDefinition,
-    Split,
+    BatchStream, Cursor, Error, Options, Position, Range, Result, Retry, Scan, Seat, Source, SourceContext,
+    SourceDefinition, Split,
 };
 use rillway_formats::{Format, MessageFormat};
 
@@ -163,8 +163,8 @@ impl Source for KinesisSource {
     }
 
     /// Only records tell where a shard ends.
-    fn plans_on_worker(&self) -> bool {
-        true
+    fn seat(&self) -> Seat {
+        Seat::AnyWorker
     }
 
     fn for_query(&self, context: &SourceContext) -> Option<Arc<dyn Source>> {

@@ -8,7 +8,7 @@ use std::time::Duration;
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
-use rillway_connector::{Error, Feed, Inbox, Options, Result, Scan, SourceDefinition, Spool, SpoolOptions};
+use rillway_connector::{Error, Feed, Inbox, Options, Result, Scan, Seat, SourceDefinition, Spool, SpoolOptions};
 use rillway_formats::{Format, MessageFormat};
 
 use self::pull::{Pull, Settings};
@@ -61,8 +61,8 @@ impl Feed for Subscription {
         self.format.is_changelog()
     }
 
-    fn redelivers_anywhere(&self) -> bool {
-        true
+    fn seat(&self) -> Seat {
+        Seat::AnyWorker
     }
 
     async fn connect(&self) -> Result<Box<dyn Inbox>> {

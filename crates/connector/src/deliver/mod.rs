@@ -1,6 +1,7 @@
 //! Sinks that cannot stage: their rows wait in the checkpoint until the commit.
 
 mod kept;
+mod receipts;
 mod segment;
 
 use std::sync::Arc;
@@ -10,16 +11,14 @@ use async_trait::async_trait;
 use futures::future::try_join_all;
 use futures::lock::Mutex;
 use futures::{StreamExt, TryStreamExt, stream};
-use serde::{Deserialize, Serialize};
 
 use self::kept::Kept;
+use self::receipts::{Receipt, Receipts};
 use self::segment::{Segment, SegmentWriter, Segments};
 use crate::sink::cannot_forward;
 use crate::versioned::Versioned;
 use crate::{Attempts, BatchStream, Commit, CommitId, Epoch, Error, OpenSink, Result, Sink, SinkContext, Writer};
 
-/// The file that says how far delivery has come. Without it, staged rows that were lost would pass for delivered.
-const RECEIPT: &str = "delivered.json";
 const PARALLEL_DELETES: usize = 16;
 
 /// An output that shows rows as soon as it gets them. [`Staging`] makes it a [`Sink`].
@@ -98,50 +97,29 @@ impl Sink for Staging {
     }
 
     async fn open(&self, context: SinkContext) -> Result<Arc<dyn OpenSink>> {
-        let receipt = read_receipt(&context).await?;
         self.target.open(&context).await?;
-        let (target, receipt) = (Arc::clone(&self.target), Mutex::new(receipt));
-        Ok(Arc::new(OpenStaging { target, context, receipt, kept: Mutex::default() }))
+        let (target, receipts) = (Arc::clone(&self.target), Mutex::default());
+        Ok(Arc::new(OpenStaging { target, context, receipts, kept: Mutex::default() }))
     }
-}
-
-/// The last epoch delivered.
-#[derive(Clone, Copy, PartialEq, PartialOrd, Serialize, Deserialize)]
-struct Receipt {
-    commit: CommitId,
-    epoch: Epoch,
-}
-
-impl Versioned for Receipt {
-    const WHAT: &'static str = "record of delivery";
-    const VERSION: u64 = 1;
-}
-
-async fn read_receipt(context: &SinkContext) -> Result<Option<Receipt>> {
-    if context.is_fresh {
-        return Ok(None);
-    }
-    let bytes = match context.scratch.get(RECEIPT).await {
-        Err(rillway_storage::Error::NotFound(_)) => return Ok(None),
-        other => other?,
-    };
-    let json = serde_json::from_slice(&bytes).map_err(|cause| {
-        let place = context.scratch.describe(RECEIPT);
-        Error::Failed(format!("{place} is damaged ({cause}). Restore it from a backup, or use a new checkpoint"))
-    })?;
-    Receipt::from_json(&json).map(Some)
 }
 
 struct OpenStaging {
     target: Arc<dyn Deliver>,
     context: SinkContext,
-    /// Held throughout a publish, so that deliveries never overlap.
-    receipt: Mutex<Option<Receipt>>,
+    /// Held throughout a publish, so that deliveries never overlap. One that only writes never reads them.
+    receipts: Mutex<Option<Receipts>>,
     /// `None` unless delivered rows stay.
     kept: Mutex<Option<Kept>>,
 }
 
 impl OpenStaging {
+    async fn read_once<'a>(&self, receipts: &'a mut Option<Receipts>) -> Result<&'a mut Receipts> {
+        match receipts {
+            Some(receipts) => Ok(receipts),
+            None => Ok(receipts.insert(Receipts::read(&self.context).await?)),
+        }
+    }
+
     /// Deletes files, apart from those that are to stay as rows of an epoch up to `delivered`.
     async fn remove(&self, mut names: Vec<String>, delivered: Option<Epoch>) -> Result<()> {
         if let Some(kept) = &mut *self.kept.lock().await {
@@ -174,8 +152,8 @@ impl OpenSink for OpenStaging {
     }
 
     async fn publish(&self, commit: &Commit) -> Result<()> {
-        let scratch = &self.context.scratch;
-        let mut last = self.receipt.lock().await;
+        let mut receipts = self.receipts.lock().await;
+        let receipts = self.read_once(&mut receipts).await?;
         let together = if self.target.takes_whole_commits() { commit.epochs.len().max(1) } else { 1 };
         for epochs in commit.epochs.chunks(together) {
             let staged = &epochs[epochs.len() - 1];
@@ -186,12 +164,19 @@ impl OpenSink for OpenStaging {
                 .collect::<Result<Vec<_>>>()?;
             let segments: Vec<_> = parts.iter().flat_map(Segments::each).collect();
             let receipt = Receipt { commit: commit.id, epoch: staged.epoch };
-            if *last < Some(receipt) {
-                self.deliver(receipt, &segments).await?;
-                scratch.put(RECEIPT, receipt.to_json().to_string().into()).await?;
-                *last = Some(receipt);
+            let mut spent = Vec::new();
+            if receipts.last < Some(receipt) {
+                match self.deliver(receipt, &segments).await {
+                    Ok(()) => spent = receipts.add(&self.context, receipt).await?,
+                    // A worker that woke late may have delivered the rows first, and removed their files.
+                    Err(error) => {
+                        let theirs = Receipts::read(&self.context).await.ok();
+                        *receipts = theirs.filter(|theirs| theirs.last >= Some(receipt)).ok_or(error)?;
+                    }
+                }
             }
-            self.remove(segments.into_iter().map(|segment| segment.name).collect(), Some(staged.epoch)).await?;
+            spent.extend(segments.into_iter().map(|segment| segment.name));
+            self.remove(spent, Some(staged.epoch)).await?;
         }
         Ok(())
     }
@@ -213,16 +198,16 @@ impl OpenSink for OpenStaging {
     }
 
     async fn abort(&self) -> Result<()> {
+        let delivered = self.read_once(&mut *self.receipts.lock().await).await?.last.map(|receipt| receipt.epoch);
         let mut names = Vec::new();
         for file in self.context.scratch.list().await? {
             // The temporary name of an unfinished write is the real one after a dot.
             let generation = file.name.trim_start_matches('.').split('-').next().and_then(|text| text.parse().ok());
             let is_earlier = generation.is_some_and(|generation: u64| generation < self.context.generation.0);
-            if is_earlier || file.name.starts_with(&format!(".{RECEIPT}")) {
+            if is_earlier || file.name.starts_with(&format!(".{}", receipts::PREFIX)) {
                 names.push(file.name);
             }
         }
-        let delivered = self.receipt.lock().await.map(|receipt| receipt.epoch);
         self.remove(names, delivered).await
     }
 }

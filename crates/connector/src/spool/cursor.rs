@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use futures::FutureExt;
-use futures::future::join;
+use futures::future::{BoxFuture, join};
 use serde_json::json;
 use tokio::task::JoinSet;
 use tracing::Instrument;
@@ -18,10 +18,12 @@ use super::{Offset, Span};
 use crate::versioned::Versioned;
 use crate::{Budget, Cursor, Error, Partition, Position, Range, Result, Status};
 
+pub(super) type Connecting = BoxFuture<'static, Result<Box<dyn Inbox>>>;
+
 pub(super) struct SpoolCursor {
     run: Arc<Run>,
     /// Until the checkpoint is known to be this run's.
-    idle_inbox: Option<Box<dyn Inbox>>,
+    idle_inbox: Option<Connecting>,
     /// Ends with the cursor, which is as safe as a crash.
     task: JoinSet<()>,
     has_backlog: bool,
@@ -29,7 +31,7 @@ pub(super) struct SpoolCursor {
 }
 
 impl SpoolCursor {
-    pub(super) fn new(run: Arc<Run>, inbox: Box<dyn Inbox>) -> Self {
+    pub(super) fn new(run: Arc<Run>, inbox: Connecting) -> Self {
         Self { run, idle_inbox: Some(inbox), task: JoinSet::new(), has_backlog: false, is_finished: false }
     }
 
@@ -37,7 +39,7 @@ impl SpoolCursor {
         *self.run.planned.borrow()
     }
 
-    fn start(&mut self) {
+    pub(super) fn start(&mut self) {
         let Some(inbox) = self.idle_inbox.take() else { return };
         let run = Arc::clone(&self.run);
         let work = async move {
@@ -68,10 +70,10 @@ impl SpoolCursor {
     }
 }
 
-async fn tend(run: &Run, inbox: Box<dyn Inbox>) {
+async fn tend(run: &Run, inbox: Connecting) {
     let note = |result: Result<()>| result.unwrap_or_else(|error| run.fail(error));
-    match Intake::recover(run).await {
-        Ok((intake, sweeper)) => drop(join(intake.fill(inbox).map(note), sweeper.follow().map(note)).await),
+    match async { Ok((inbox.await?, Intake::recover(run).await?)) }.await {
+        Ok((inbox, (intake, sweeper))) => drop(join(intake.fill(inbox).map(note), sweeper.follow().map(note)).await),
         Err(error) => run.fail(error),
     }
 }

@@ -1,5 +1,6 @@
 //! What a system that cannot replay implements.
 
+use std::net::IpAddr;
 use std::ops::Range;
 
 use arrow::array::RecordBatch;
@@ -7,7 +8,7 @@ use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 use xxhash_rust::xxh3::xxh3_128;
 
-use crate::{Result, Scan};
+use crate::{Hosted, Result, Scan, Seat, Whereabouts};
 
 /// An input that hands over each message and then forgets it. [`Spool`](super::Spool) makes it a
 /// [`Source`](crate::Source).
@@ -33,13 +34,23 @@ pub trait Feed: Send + Sync + 'static {
         true
     }
 
-    /// Whether any machine may connect, and is sent again what an earlier connection did not acknowledge.
-    fn redelivers_anywhere(&self) -> bool {
-        false
+    /// Where a cluster connects from. [`Seat::AnyWorker`] suits a system that sends again what was not acknowledged.
+    fn seat(&self) -> Seat {
+        Seat::Driver
     }
 
     /// Reaches the system. The checkpoint may still be another run's, so nothing is acknowledged yet.
     async fn connect(&self) -> Result<Box<dyn Inbox>>;
+
+    /// See [`Source::open_on_worker`](crate::Source::open_on_worker).
+    async fn connect_on_worker(&self, _host: IpAddr) -> Result<Hosted<Box<dyn Inbox>>> {
+        self.connect().await.map(Hosted::new)
+    }
+
+    /// See [`Source::refer_clients`](crate::Source::refer_clients).
+    async fn refer_clients(&self, _to: Whereabouts) -> Result<()> {
+        Ok(())
+    }
 
     /// Turns up to 8,192 stored records into the scan's columns, and gives bad ones to its report. Records are decoded
     /// only now so that a corrected job can read what an earlier one stored.

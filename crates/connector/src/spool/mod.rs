@@ -9,23 +9,27 @@ mod run;
 mod sweep;
 mod window;
 
+use std::net::IpAddr;
 use std::sync::{Arc, Weak};
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::{FutureExt, StreamExt, TryStreamExt, future, stream};
 use parking_lot::Mutex;
 use rillway_storage::Folder;
 use serde::{Deserialize, Serialize};
 
 use self::cache::Cache;
-use self::cursor::SpoolCursor;
+use self::cursor::{Connecting, SpoolCursor};
 pub use self::feed::{Feed, Inbox, Messages};
 use self::files::{Files, Name};
 use self::run::Run;
 use crate::versioned::Versioned;
-use crate::{BatchStream, Cursor, Error, Options, Position, Range, Result, Scan, Source, SourceContext, Split};
+use crate::{
+    BatchStream, Cursor, Error, Hosted, Options, Position, Range, Result, Scan, Seat, Source, SourceContext, Split,
+    Whereabouts,
+};
 
 /// The most records decoded at once, and the fewest that are worth a task.
 const BATCH_RECORDS: u64 = 8192;
@@ -76,6 +80,8 @@ pub struct Spool {
     /// The query that this spool serves, and all that have a spool of this feed.
     query: Option<Arc<str>>,
     queries: Arc<Mutex<Vec<Weak<str>>>>,
+    /// Whether a worker will fill it, so that a connection from here would only take messages away.
+    is_filled_elsewhere: bool,
 }
 
 /// The records `from..to`.
@@ -120,7 +126,32 @@ impl Spool {
     pub fn new(feed: impl Feed, options: SpoolOptions) -> Self {
         let files = Files { folder: Folder::memory(), input: feed.identity() };
         let (cache, latest_run, queries) = Default::default();
-        Self { feed: Arc::new(feed), options, files, cache, latest_run, query: None, queries }
+        Self {
+            feed: Arc::new(feed),
+            options,
+            files,
+            cache,
+            latest_run,
+            query: None,
+            queries,
+            is_filled_elsewhere: false,
+        }
+    }
+
+    /// How many records lie before `position`, if this spool may go on from there.
+    fn planned_at(&self, position: Option<&Position>) -> Result<u64> {
+        let offset = position.map(|position| Offset::from_json(&position.0)).transpose()?;
+        offset.iter().try_for_each(|offset| self.files.check_input(&offset.input))?;
+        if self.feed.is_exclusive() {
+            self.check_exclusive()?;
+        }
+        Ok(offset.map_or(0, |offset| offset.records))
+    }
+
+    fn cursor(&self, planned: u64, inbox: Connecting) -> SpoolCursor {
+        let run = Arc::new(Run::new(self.files.clone(), self.options, Arc::clone(&self.cache), planned));
+        *self.latest_run.lock() = Arc::downgrade(&run);
+        SpoolCursor::new(run, inbox)
     }
 
     /// Refuses to take messages that another reader needs, or that nothing would keep.
@@ -207,8 +238,8 @@ impl Source for Spool {
         true
     }
 
-    fn plans_on_worker(&self) -> bool {
-        self.feed.redelivers_anywhere()
+    fn seat(&self) -> Seat {
+        self.feed.seat()
     }
 
     fn for_query(&self, context: &SourceContext) -> Option<Arc<dyn Source>> {
@@ -226,6 +257,7 @@ impl Source for Spool {
             latest_run: Mutex::default(),
             query: Some(query),
             queries: Arc::clone(&self.queries),
+            is_filled_elsewhere: context.is_read_elsewhere && self.seat() != Seat::Driver,
         }))
     }
 
@@ -235,16 +267,23 @@ impl Source for Spool {
     }
 
     async fn open(&self, position: Option<&Position>) -> Result<Box<dyn Cursor>> {
-        let offset = position.map(|position| Offset::from_json(&position.0)).transpose()?;
-        offset.iter().try_for_each(|offset| self.files.check_input(&offset.input))?;
-        if self.feed.is_exclusive() {
-            self.check_exclusive()?;
-        }
-        let inbox = self.feed.connect().await?;
-        let planned = offset.map_or(0, |offset| offset.records);
-        let run = Arc::new(Run::new(self.files.clone(), self.options, Arc::clone(&self.cache), planned));
-        *self.latest_run.lock() = Arc::downgrade(&run);
-        Ok(Box::new(SpoolCursor::new(run, inbox)))
+        let (planned, feed) = (self.planned_at(position)?, Arc::clone(&self.feed));
+        let inbox = async move { feed.connect().await };
+        let inbox = if self.is_filled_elsewhere { inbox.boxed() } else { future::ok(inbox.await?).boxed() };
+        Ok(Box::new(self.cursor(planned, inbox)))
+    }
+
+    async fn open_on_worker(&self, position: &Position, host: IpAddr) -> Result<Hosted<Box<dyn Cursor>>> {
+        let planned = self.planned_at(Some(position))?;
+        let Hosted { opened, address } = self.feed.connect_on_worker(host).await?;
+        let mut cursor = self.cursor(planned, future::ok(opened).boxed());
+        // The next trigger may be far off.
+        cursor.start();
+        Ok(Hosted { opened: Box::new(cursor), address })
+    }
+
+    async fn refer_clients(&self, to: Whereabouts) -> Result<()> {
+        self.feed.refer_clients(to).await
     }
 
     async fn split(&self, range: &Range, tasks: usize) -> Result<Vec<Split>> {

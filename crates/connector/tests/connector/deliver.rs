@@ -7,6 +7,7 @@ use parking_lot::Mutex;
 use rillway_connector::kit::{self, commit, context, numbered, stage};
 use rillway_connector::*;
 use rillway_storage::{Faulty, Folder};
+use tokio::sync::Notify;
 
 type Delivery = (u64, u64, Vec<String>);
 
@@ -65,7 +66,7 @@ async fn each_epoch_is_delivered_once_even_without_rows_and_nothing_stays_staged
     second.publish(&both).await.unwrap();
     second.abort().await.unwrap();
     assert_eq!(*recorder.0.lock(), [(7, 0, vec!["0|n0".into(), "1|n1".into()]), (7, 1, vec![])]);
-    assert_eq!(names(&scratch).await, ["delivered.json"]);
+    assert_eq!(names(&scratch).await, ["delivered-7-1.json"]);
 }
 
 #[tokio::test]
@@ -113,7 +114,8 @@ async fn a_crash_repeats_at_most_the_epoch_being_delivered() {
         assert_eq!(rows.len(), if write % 2 == 1 && !applied { 3 } else { 2 });
         rows.dedup();
         assert_eq!(rows, ["0|n0", "1|n1"]);
-        assert_eq!(names(&scratch).await, ["delivered.json"]);
+        assert_eq!(names(&scratch).await.pop().unwrap(), "delivered-0-1.json");
+        assert!(!names(&scratch).await.iter().any(|name| name.ends_with(".arrows")));
     }
 }
 
@@ -149,4 +151,56 @@ async fn only_an_interrupted_delivery_is_made_again_and_with_all_its_rows() {
         assert_eq!(sink.publish(&commit(0, [staged])).await.is_ok(), expected > 0);
         assert_eq!(recorder.rows().len(), expected);
     }
+}
+
+/// Waits for its turn before it reads a delivery's rows, or after.
+struct Pausing {
+    reads_first: bool,
+    turn: Arc<Notify>,
+}
+
+#[async_trait]
+impl Deliver for Pausing {
+    fn describe(&self) -> String {
+        "pausing".into()
+    }
+
+    async fn deliver(&self, _: CommitId, _: Epoch, mut rows: BatchStream) -> Result<()> {
+        if self.reads_first {
+            while rows.try_next().await?.is_some() {}
+        }
+        self.turn.notified().await;
+        if self.reads_first { Ok(()) } else { rows.try_next().await.map(drop) }
+    }
+}
+
+#[tokio::test]
+async fn a_delivery_that_another_overtakes_ends_well_and_takes_no_receipt_back() {
+    for reads_first in [true, false] {
+        let (recorder, scratch, turn) = (Recorder::default(), Folder::memory(), Arc::new(Notify::new()));
+        let late = Staging::new(Pausing { reads_first, turn: Arc::clone(&turn) });
+        let late = late.join(context("q", 2, &scratch)).await.unwrap();
+        let quick = recorder.run(2, &scratch).await;
+        let zero = commit(0, [stage(&*quick, 0, &[numbered(0..1)]).await.unwrap()]);
+        let one = commit(1, [stage(&*quick, 1, &[numbered(1..2)]).await.unwrap()]);
+        let mut paused = late.publish(&zero);
+        assert!(futures::poll!(&mut paused).is_pending());
+        quick.publish(&zero).await.unwrap();
+        quick.publish(&one).await.unwrap();
+        turn.notify_one();
+        paused.await.unwrap();
+        recorder.run(3, &scratch).await.publish(&one).await.unwrap();
+        assert_eq!(recorder.rows(), ["0|n0", "1|n1"]);
+    }
+}
+
+#[tokio::test]
+async fn a_worker_does_not_go_by_the_receipt_of_another_query() {
+    let (recorder, scratch) = (Recorder::default(), Folder::memory());
+    for (query, id) in [("first", 5), ("second", 5), ("third", 0)] {
+        let sink = Staging::new(recorder.clone()).join(context(query, 1, &scratch)).await.unwrap();
+        sink.publish(&commit(id, [stage(&*sink, 0, &[numbered(0..1)]).await.unwrap()])).await.unwrap();
+        assert_eq!(names(&scratch).await, [format!("delivered-{id}-0.json")]);
+    }
+    assert_eq!(recorder.rows().len(), 3);
 }

@@ -200,8 +200,8 @@ async fn a_sink_that_stores_its_marker_with_the_rows_is_exactly_once() {
 #[tokio::test]
 async fn a_sink_that_repeats_only_an_interrupted_delivery_is_at_least_once_and_no_more() {
     for (fault, moment) in [
-        (Fault::NoMarker, "before writing delivered.json"),
-        (Fault::MarkerInMemory, "before writing delivered.json"),
+        (Fault::NoMarker, "before writing delivered-"),
+        (Fault::MarkerInMemory, "before writing delivered-"),
         (Fault::RowsBeforeMarker, "before reading"),
     ] {
         check(fault, false).await;

@@ -13,6 +13,11 @@ pub async fn in_directory<T>(directory: PathBuf, work: impl Future<Output = T>) 
     DIRECTORY.scope(directory, work).await
 }
 
+/// `path` as it is meant [in this task's directory](in_directory). A connector opens the files that options name by it.
+pub fn resolve(path: impl AsRef<Path>) -> PathBuf {
+    DIRECTORY.try_with(|directory| directory.join(&path)).unwrap_or_else(|_| path.as_ref().to_owned())
+}
+
 pub(super) fn absolute(path: &Path) -> io::Result<PathBuf> {
-    std::path::absolute(DIRECTORY.try_with(|directory| directory.join(path)).as_deref().unwrap_or(path))
+    std::path::absolute(resolve(path))
 }

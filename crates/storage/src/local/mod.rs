@@ -14,7 +14,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use bytes::Bytes;
 
-pub use self::directory::in_directory;
+pub use self::directory::{in_directory, resolve};
 use self::durable::Draft;
 pub use self::scratch::Scratch;
 use crate::location::segments;

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
-use rillway_connector::{Epoch, EventTime};
+use rillway_connector::{Epoch, EventTime, OpenSink, Sink, SinkContext};
 use rillway_driver::progress::OperatorProgress;
 use rillway_driver::{
     Attachment, Delegable, Executor, Outcome, Reading, Result, SavedState, StateTable, TableChanges, Work,
@@ -167,9 +167,13 @@ impl Executor for Batches {
         true
     }
 
-    fn attach(&mut self, attachment: Attachment, work: Delegable<'_>) {
-        self.link.attach(&attachment, work);
-        self.saved = attachment.saved;
+    async fn open_sink(&mut self, name: &str, sink: &Arc<dyn Sink>, context: SinkContext) -> Result<Arc<dyn OpenSink>> {
+        self.link.open_sink(name, sink, context).await
+    }
+
+    async fn attach(&mut self, attachment: Attachment, work: Delegable<'_>) -> Result<()> {
+        self.saved = attachment.saved.clone();
+        self.link.attach(&attachment, work).await
     }
 
     fn restore(&mut self, _table: &str, _change: &Change) -> Result<()> {

@@ -6,13 +6,13 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
-use parking_lot::Mutex;
-use rillway_connector::{Budget, Cursor, Error, Position, Range, Result, Status};
+use rillway_connector::{Budget, Cursor, Error, Position, Range, Result, Seat, Source, Status};
 use tokio::task::JoinSet;
 use tracing::Instrument;
 
-use super::jobs::{Holder, Jobs};
-use crate::chore::{Chore, CursorCall, LEASE, Look, Reply, Standing};
+use super::jobs::Jobs;
+use super::post::{Post, as_connector};
+use crate::chore::{Chore, CursorCall, Look, Reply, Standing};
 use crate::protocol::garbled;
 
 /// A worker that wakes late may take a source from the one that counts, so a cursor that fails is opened anew. A second
@@ -20,67 +20,56 @@ use crate::protocol::garbled;
 const PROBATION: Duration = Duration::from_secs(60);
 
 pub(super) struct RemoteCursor {
-    jobs: Jobs,
+    post: Arc<Post>,
     source: String,
-    standing: Standing,
+    seat: Seat,
+    position: Position,
     status: Status,
-    holder: Arc<Mutex<Option<Holder>>>,
+    is_frozen: bool,
+    /// The ranges that it has yet to be told to discard.
+    spent: Vec<Range>,
     failed_at: Option<Instant>,
     /// Ends when there may be input. It outlives a call of `ready`, which may be dropped many times a second.
     watch: JoinSet<()>,
-    _lease: JoinSet<()>,
+    _keeper: JoinSet<()>,
 }
 
 impl RemoteCursor {
-    /// Takes the place of `local`.
-    pub(super) fn new(jobs: Jobs, source: &str, local: &dyn Cursor) -> Self {
-        let (source, holder, mut lease) = (source.to_owned(), Arc::default(), JoinSet::new());
-        lease.spawn(renew(jobs.clone(), source.clone(), Arc::clone(&holder)).in_current_span());
-        let standing = Standing { position: local.position(), is_frozen: false, spent: Vec::new() };
-        Self {
-            jobs,
-            source,
-            standing,
-            status: local.status(),
-            holder,
-            failed_at: None,
-            watch: JoinSet::new(),
-            _lease: lease,
-        }
+    /// Takes the place of a cursor of `source` that has this `position` and `status`.
+    pub(super) async fn new(
+        jobs: Jobs,
+        name: &str,
+        source: &dyn Source,
+        position: Position,
+        status: Status,
+    ) -> Result<Self> {
+        let (standing, seat) = (Standing { position: position.clone(), is_frozen: false }, source.seat());
+        let post = Post::of_source(jobs, name, standing, seat, source.describe());
+        source.refer_clients(post.whereabouts()).await?;
+        let (is_frozen, spent, failed_at, watch) = Default::default();
+        let (source, _keeper) = (name.to_owned(), post.keep());
+        Ok(Self { post, source, seat, position, status, is_frozen, spent, failed_at, watch, _keeper })
     }
 
-    async fn call(&mut self, call: CursorCall) -> Result<Look> {
+    /// It gives `None` if the input has ended and its worker is lost.
+    async fn call(&mut self, call: CursorCall) -> Result<Option<Look>> {
         self.watch = JoinSet::new();
-        let chore = Chore::Cursor { source: self.source.clone(), standing: self.standing.clone(), call };
-        let last = self.holder.lock().clone();
-        let mut done = self.jobs.chore(chore.clone(), last).await;
+        let chore = Chore::Cursor { source: self.source.clone(), spent: std::mem::take(&mut self.spent), call };
+        let mut done = self.post.call(chore.clone()).await;
         if let Err(error) = &done
+            && self.seat == Seat::AnyWorker
             && self.failed_at.replace(Instant::now()).is_none_or(|at| at.elapsed() > PROBATION)
         {
             tracing::info!("opening the source `{}` again: {error}", self.source);
-            done = self.jobs.chore(chore, None).await;
+            done = self.post.call(chore).await;
         }
-        let (holder, look) = match done {
-            Ok((holder, Reply::Looked(look))) => (holder, *look),
-            Ok(_) => return Err(Error::Failed(garbled("a cursor did not answer").to_string())),
-            Err(error) if error.is_refusal() => return Err(Error::Invalid(error.to_string())),
-            Err(error) => return Err(Error::Failed(error.to_string())),
-        };
-        *self.holder.lock() = Some(holder);
-        (self.standing.position, self.status) = (look.position.clone(), look.status.clone());
-        self.standing.spent.clear();
-        Ok(look)
-    }
-}
-
-/// Keeps the worker fetching between epochs that are far apart.
-async fn renew(jobs: Jobs, source: String, holder: Arc<Mutex<Option<Holder>>>) {
-    loop {
-        tokio::time::sleep(LEASE / 4).await;
-        let last = holder.lock().clone();
-        if last.is_some() {
-            // If this fails, the next call opens the cursor anew.
-            let _ = jobs.chore(Chore::Keep { source: source.clone() }, last).await;
+        match done.map_err(as_connector)? {
+            Reply::Looked(look) => {
+                (self.position, self.status) = (look.position.clone(), look.status.clone());
+                Ok(Some(*look))
+            }
+            Reply::Gone => Ok(None),
+            _ => Err(as_connector(garbled("a cursor did not answer"))),
         }
     }
 }
@@ -88,7 +77,7 @@ async fn renew(jobs: Jobs, source: String, holder: Arc<Mutex<Option<Holder>>>) {
 #[async_trait]
 impl Cursor for RemoteCursor {
     async fn next(&mut self, budget: Budget) -> Result<Option<Range>> {
-        Ok(self.call(CursorCall::Next(budget)).await?.range)
+        Ok(self.call(CursorCall::Next(budget)).await?.and_then(|look| look.range))
     }
 
     fn advance(&mut self, _range: &Range) -> Result<()> {
@@ -96,17 +85,18 @@ impl Cursor for RemoteCursor {
     }
 
     async fn resume(&mut self, range: &Range) -> Result<Option<Range>> {
-        Ok(self.call(CursorCall::Resume(range.clone())).await?.range)
+        let look = self.call(CursorCall::Resume(range.clone())).await?;
+        Ok(look.ok_or_else(|| as_connector(garbled("a cursor ended before a range that is logged")))?.range)
     }
 
     async fn freeze(&mut self) -> Result<()> {
         self.call(CursorCall::Freeze).await?;
-        self.standing.is_frozen = true;
+        self.is_frozen = true;
         Ok(())
     }
 
     fn position(&self) -> Position {
-        self.standing.position.clone()
+        self.position.clone()
     }
 
     fn status(&self) -> Status {
@@ -114,27 +104,23 @@ impl Cursor for RemoteCursor {
     }
 
     async fn survey(&mut self) -> Result<Option<Vec<String>>> {
-        Ok(self.call(CursorCall::Survey).await?.unsettled)
+        Ok(self.call(CursorCall::Survey).await?.map_or(Some(Vec::new()), |look| look.unsettled))
     }
 
     async fn ready(&mut self) {
         if self.watch.is_empty() {
-            let (jobs, last) = (self.jobs.clone(), self.holder.lock().clone());
-            let chore = Chore::Watch { source: self.source.clone() };
-            let watch =
-                async move { while let Ok((_, Reply::Silent)) = jobs.chore(chore.clone(), last.clone()).await {} };
-            self.watch.spawn(watch.in_current_span());
+            let (post, source) = (Arc::clone(&self.post), self.source.clone());
+            self.watch.spawn(async move { post.watch(source).await }.in_current_span());
         }
         self.watch.join_next().await;
     }
 
     /// It goes with the next call, unless the input has paused or is ending.
     async fn discard(&mut self, range: &Range) -> Result<()> {
-        self.standing.spent.push(range.clone());
-        if self.standing.is_frozen || !self.watch.is_empty() {
-            self.call(CursorCall::Discard).await.map(drop)
-        } else {
-            Ok(())
+        self.spent.push(range.clone());
+        if self.is_frozen || self.status.finished || !self.watch.is_empty() {
+            self.call(CursorCall::Discard).await?;
         }
+        Ok(())
     }
 }

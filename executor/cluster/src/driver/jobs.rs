@@ -66,12 +66,19 @@ impl Tries {
     pub(super) fn judge(&mut self, result: Result<Answers, String>) -> Result<Result<Answers, String>> {
         match result.as_ref().ok().and_then(Answers::failure) {
             None => Ok(result),
-            Some((Failure::Passing(cause), _)) if self.failures + 1 < SUBMISSIONS => {
+            Some((failure, worker)) => self.bear(failure, worker).map(Err),
+        }
+    }
+
+    /// The text of a failure after which another try is called for.
+    pub(super) fn bear(&mut self, failure: &Failure, worker: &str) -> Result<String> {
+        match failure {
+            Failure::Passing(cause) if self.failures + 1 < SUBMISSIONS => {
                 self.failures += 1;
-                Ok(Err(cause.clone()))
+                Ok(cause.clone())
             }
-            Some((Failure::Misdelivered(cause), _)) => Ok(Err(cause.clone())),
-            Some((failure, worker)) => Err(failure.clone().on(worker)),
+            Failure::Misdelivered(cause) => Ok(cause.clone()),
+            _ => Err(failure.clone().on(worker)),
         }
     }
 }
@@ -83,6 +90,14 @@ impl Jobs {
     pub(super) fn new(client: Arc<Client>, run: Run) -> Self {
         let (losers, resting, used) = Default::default();
         Self { client, run: Arc::new(run), losers, resting, used }
+    }
+
+    /// The same jobs, with `worker` avoided or not, whether or not it is resting.
+    pub(super) fn avoiding(&self, worker: &str, is_avoided: bool) -> Self {
+        let mut resting = self.resting.lock().clone();
+        resting.remove(worker);
+        resting.extend(is_avoided.then(|| worker.to_owned()));
+        Self { resting: Arc::new(resting.into()), ..self.clone() }
     }
 
     pub(super) fn assignment(&self, duty: Duty) -> Assignment {
@@ -104,7 +119,7 @@ impl Jobs {
         urgency: &Urgency,
         has_rivals: &AtomicBool,
     ) -> Result<Result<Answers, String>> {
-        let (work, avoid) = (uuid::Uuid::new_v4().as_u64_pair().1, self.resting.lock().clone());
+        let (work, avoid) = (new_number(), self.resting.lock().clone());
         let hints = Hints { work, avoid, ..Hints::default() };
         let copies = async {
             let (hints, mut wait) = (Hints { role: urgency.copies, ..hints.clone() }, urgency.patience);
@@ -162,11 +177,10 @@ impl Jobs {
         self.run(plan, &UNHURRIED, work).await?.reports.pop().ok_or_else(|| garbled("a task did not answer"))
     }
 
-    /// Has `chore` done, after the one that `last` did.
-    pub(super) async fn chore(&self, chore: Chore, last: Option<Holder>) -> Result<(Holder, Reply)> {
+    /// Has `chore` done, after the one that `last` did. A worker that has had its `number` answers as it did then.
+    pub(super) async fn chore(&self, number: u64, chore: Chore, last: Option<Holder>) -> Result<(Holder, Reply)> {
         let work = if let Chore::Merge { work, .. } = &chore { Some(work.clone()) } else { None };
-        let report =
-            self.errand(Duty::Chore(uuid::Uuid::new_v4().as_u64_pair().1, Box::new(chore)), last, work).await?;
+        let report = self.errand(Duty::Chore(number, Box::new(chore)), last, work).await?;
         Ok(((report.worker, report.attempt), report.reply))
     }
 
@@ -206,6 +220,10 @@ impl Jobs {
         let plan = || vec![Draft::apart(self.assignment(Duty::Greet), owners.clone(), None)];
         self.run(plan, &UNHURRIED, None).await.map(drop)
     }
+}
+
+pub(super) fn new_number() -> u64 {
+    uuid::Uuid::new_v4().as_u64_pair().1
 }
 
 pub(super) fn cores(workers: &[(String, usize)]) -> usize {

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use futures::future::join_all;
-use rillway_connector::{EventTime, Split};
+use rillway_connector::{EventTime, OpenSink, Sink, SinkContext, Split};
 use rillway_driver::progress::OperatorProgress;
 use rillway_driver::{Attachment, Delegable, Error, Executor, Outcome, Reading, Result, StateTable, Work};
 use rillway_stages::Tally;
@@ -223,8 +223,12 @@ impl Executor for Lanes {
         true
     }
 
-    fn attach(&mut self, attachment: Attachment, work: Delegable<'_>) {
-        self.link.attach(&attachment, work);
+    async fn open_sink(&mut self, name: &str, sink: &Arc<dyn Sink>, context: SinkContext) -> Result<Arc<dyn OpenSink>> {
+        self.link.open_sink(name, sink, context).await
+    }
+
+    async fn attach(&mut self, attachment: Attachment, work: Delegable<'_>) -> Result<()> {
+        self.link.attach(&attachment, work).await
     }
 
     fn restore(&mut self, _table: &str, _change: &Change) -> Result<()> {

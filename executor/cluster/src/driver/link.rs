@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use rillway_connector::{EventTime, OpenSink, Reach, Sink};
+use rillway_connector::{EventTime, Generation, OpenSink, Reach, Seat, Sink, SinkContext};
 use rillway_driver::{Attachment, Delegable, Result, state_folder};
 use rillway_stages::{Parts, Stages};
 use rillway_state::Merger;
@@ -15,7 +15,7 @@ use tokio::time::timeout;
 use tracing::Instrument;
 
 use super::cursor::RemoteCursor;
-use super::jobs::{Jobs, Survey};
+use super::jobs::{Jobs, Survey, new_number};
 use super::relay::Relay;
 use super::tables::Tables;
 use crate::chore::{Chore, Reply};
@@ -35,7 +35,6 @@ pub(super) struct Link {
     tables: Tables,
     /// The query's, in the checkpoint.
     pub(super) folder: Folder,
-    sinks: BTreeMap<String, Arc<dyn Sink>>,
     /// Where attempts leave files, and the task that deletes those of losers.
     littered: Vec<Folder>,
     sweeper: JoinSet<()>,
@@ -56,28 +55,45 @@ impl Link {
             tables: Tables::new(Arc::clone(&parts.setup.tables), parts.plan.tables.len(), &folder),
             littered: vec![state_folder(&folder)],
             folder,
-            sinks: parts.sinks.clone(),
             sweeper: JoinSet::new(),
         })
     }
 
-    /// Hands to workers all of `work` that can be done there.
-    pub(super) fn attach(&mut self, attachment: &Attachment, work: Delegable<'_>) {
+    fn name_run(&mut self, query_id: &str, generation: Generation) {
         let run = Arc::make_mut(&mut self.jobs.run);
-        (run.query_id, run.generation) = (attachment.query_id.clone(), attachment.generation);
-        for (name, open) in work.sinks {
-            let Some(sink) = self.sinks.get(name).filter(|sink| sink.reach() > Reach::Driver) else {
-                self.own_sinks.insert(name.clone(), Arc::clone(open));
-                continue;
-            };
-            self.littered.push(sink.staging(&self.jobs.run.sink_context(&self.folder, name)));
-            if sink.reach() == Reach::Publishing {
-                *open = Arc::new(Relay::new(self.jobs.clone(), name, Arc::clone(open), attachment.retained_from));
-            }
+        (run.query_id, run.generation) = (query_id.to_owned(), generation);
+    }
+
+    /// Opens a sink, and leaves to workers all of it that can be done there.
+    pub(super) async fn open_sink(
+        &mut self,
+        name: &str,
+        sink: &Arc<dyn Sink>,
+        context: SinkContext,
+    ) -> Result<Arc<dyn OpenSink>> {
+        self.name_run(&context.query_id, context.generation);
+        if sink.reach() > Reach::Driver {
+            self.littered.push(sink.staging(&context));
         }
+        if sink.reach() == Reach::Publishing {
+            return Ok(Arc::new(Relay::new(self.jobs.clone(), name, Arc::clone(sink), context).await?));
+        }
+        let open = sink.open(context).await?;
+        if sink.reach() == Reach::Driver {
+            self.own_sinks.insert(name.to_owned(), Arc::clone(&open));
+        }
+        Ok(open)
+    }
+
+    /// Hands to workers all of `work` that can be done there.
+    pub(super) async fn attach(&mut self, attachment: &Attachment, work: Delegable<'_>) -> Result<()> {
+        self.name_run(&attachment.query_id, attachment.generation);
         for (name, cursor) in work.cursors {
-            if self.stages.sources().any(|(own, source)| own == name && source.plans_on_worker()) {
-                *cursor = Box::new(RemoteCursor::new(self.jobs.clone(), name, cursor.as_ref()));
+            let found = self.stages.sources().find(|(own, source)| *own == name && source.seat() != Seat::Driver);
+            if let Some((_, source)) = found {
+                let (position, status) = (cursor.position(), cursor.status());
+                *cursor =
+                    Box::new(RemoteCursor::new(self.jobs.clone(), name, source.as_ref(), position, status).await?);
             }
         }
         let merges = Arc::new(AtomicU64::new(0));
@@ -86,6 +102,7 @@ impl Link {
         }
         let sweeping = Arc::clone(&self.jobs.losers).follow(self.littered.clone(), attachment.generation);
         self.sweeper.spawn(sweeping.in_current_span());
+        Ok(())
     }
 
     /// Has the workers plan the job while the static tables are read, and gives them with their cores.
@@ -116,7 +133,7 @@ fn merger(jobs: Jobs, table: String, merges: Arc<AtomicU64>) -> Merger {
         let work = format!("m{}", merges.fetch_add(1, Ordering::Relaxed));
         let (jobs, chore) = (jobs.clone(), Chore::Merge { table: table.clone(), merge, work });
         Box::pin(async move {
-            let cause = match jobs.chore(chore, None).await {
+            let cause = match jobs.chore(new_number(), chore, None).await {
                 Ok((_, Reply::Merged(files))) => return Ok(files),
                 Ok(_) => garbled("a merge gave no files"),
                 Err(error) => error,

@@ -10,6 +10,7 @@ mod light;
 mod link;
 mod losers;
 mod paces;
+mod post;
 mod relay;
 mod shares;
 mod stragglers;

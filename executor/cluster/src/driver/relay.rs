@@ -5,36 +5,59 @@ use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
-use rillway_connector::{Commit, Epoch, Error, OpenSink, Result, Writer};
+use rillway_connector::{Commit, Epoch, OpenSink, Result, Sink, SinkContext, Undo, Writer};
+use tokio::sync::OnceCell;
+use tokio::task::JoinSet;
 
-use super::jobs::{Holder, Jobs};
+use super::jobs::Jobs;
+use super::post::{Post, as_connector};
 use crate::chore::{Chore, Reply, SinkCall};
 
 pub(super) struct Relay {
-    jobs: Jobs,
+    post: Arc<Post>,
     name: String,
-    /// The driver's own, which has recovered the sink, and sees to it until the first commit.
-    sink: Arc<dyn OpenSink>,
-    /// From then on: who had it last, and when it is to be tended.
-    last: Mutex<Option<(Holder, Option<Instant>)>>,
+    sink: Arc<dyn Sink>,
+    context: SinkContext,
+    /// The driver's own. It is opened only after what the last run left has been published, so that it knows of that.
+    own: OnceCell<Arc<dyn OpenSink>>,
+    /// When it is to be tended.
+    due: Mutex<Option<Instant>>,
     retained_from: Mutex<Option<Epoch>>,
+    _keeper: JoinSet<()>,
 }
 
 impl Relay {
-    pub(super) fn new(jobs: Jobs, name: &str, sink: Arc<dyn OpenSink>, retained_from: Option<Epoch>) -> Self {
-        Self { jobs, name: name.to_owned(), sink, last: Mutex::default(), retained_from: Mutex::new(retained_from) }
+    pub(super) async fn new(jobs: Jobs, name: &str, sink: Arc<dyn Sink>, context: SinkContext) -> Result<Self> {
+        let post = Post::of_sink(jobs, name);
+        sink.refer_clients(post.whereabouts()).await?;
+        // Clients and rows that the last run left waiting need a worker before the first commit.
+        let (due, (own, retained_from)) = (Mutex::new(Some(Instant::now())), Default::default());
+        Ok(Self { _keeper: post.keep(), post, name: name.to_owned(), sink, context, own, due, retained_from })
     }
 
-    fn holder(&self) -> Option<Holder> {
-        self.last.lock().as_ref().map(|(holder, _)| holder.clone())
+    async fn own(&self) -> Result<&Arc<dyn OpenSink>> {
+        let open = || async {
+            let (own, retained_from) =
+                (self.sink.open_on_driver(self.context.clone()).await?, *self.retained_from.lock());
+            if let Some(from) = retained_from {
+                own.retain(from).await?;
+            }
+            // Opening may have fenced the worker's.
+            if !self.post.has_clients() {
+                self.post.release();
+            }
+            Ok(own)
+        };
+        self.own.get_or_try_init(open).await
     }
 
     async fn call(&self, call: SinkCall) -> Result<()> {
         let chore = Chore::Sink { name: self.name.clone(), retained_from: *self.retained_from.lock(), call };
-        let done = self.jobs.chore(chore, self.holder()).await;
-        let (holder, reply) = done.map_err(|error| Error::Failed(error.to_string()))?;
-        let due = if let Reply::DueIn(Some(wait)) = reply { Instant::now().checked_add(wait) } else { None };
-        *self.last.lock() = Some((holder, due));
+        let reply = self.post.call(chore).await.map_err(as_connector)?;
+        if self.own.initialized() {
+            *self.due.lock() =
+                if let Reply::DueIn(Some(wait)) = reply { Instant::now().checked_add(wait) } else { None };
+        }
         Ok(())
     }
 }
@@ -42,7 +65,7 @@ impl Relay {
 #[async_trait]
 impl OpenSink for Relay {
     async fn writer(&self, epoch: Epoch, task: usize) -> Result<Box<dyn Writer>> {
-        self.sink.writer(epoch, task).await
+        self.own().await?.writer(epoch, task).await
     }
 
     async fn publish(&self, commit: &Commit) -> Result<()> {
@@ -51,26 +74,33 @@ impl OpenSink for Relay {
     }
 
     async fn abort(&self) -> Result<()> {
-        self.sink.abort().await
+        self.own().await?.abort().await
     }
 
     async fn retain(&self, from: Epoch) -> Result<()> {
         *self.retained_from.lock() = Some(from);
-        self.sink.retain(from).await
-    }
-
-    fn due_in(&self) -> Option<Duration> {
-        match &*self.last.lock() {
-            Some((_, due)) => due.map(|due| due.saturating_duration_since(Instant::now())),
-            None => self.sink.due_in(),
+        match self.own.get() {
+            Some(own) => own.retain(from).await,
+            None => Ok(()),
         }
     }
 
+    /// A worker that woke late with this would take back newer rows.
+    async fn undo(&self, undo: &Undo) -> Result<()> {
+        self.own().await?.undo(undo).await?;
+        self.post.release();
+        Ok(())
+    }
+
+    fn due_in(&self) -> Option<Duration> {
+        self.due.lock().map(|due| due.saturating_duration_since(Instant::now()))
+    }
+
     async fn tend(&self) -> Result<()> {
-        if self.holder().is_some() { self.call(SinkCall::Tend).await } else { self.sink.tend().await }
+        self.call(SinkCall::Tend).await
     }
 
     async fn close(&self) -> Result<()> {
-        if self.holder().is_some() { self.call(SinkCall::Close).await } else { self.sink.close().await }
+        self.call(SinkCall::Close).await
     }
 }

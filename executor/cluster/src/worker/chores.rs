@@ -1,6 +1,7 @@
 //! Does the driver's chores, each once however many jobs ask for it.
 
 use std::collections::VecDeque;
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -9,7 +10,7 @@ use tokio::sync::OnceCell;
 
 use super::run::LoadedRun;
 use crate::attempt::{new_attempt, stem};
-use crate::chore::{Chore, Reply};
+use crate::chore::{Chore, Reply, Subject};
 use crate::protocol::garbled;
 
 const REMEMBERED: usize = 64;
@@ -40,8 +41,8 @@ impl Chores {
     }
 }
 
-/// Does `chore`, which follows the attempt `base`.
-pub(super) async fn perform(run: &LoadedRun, chore: Chore, base: Option<u64>) -> Result<Outcome> {
+/// Does `chore`, which follows the attempt `base`, on the worker that others reach at `host`.
+pub(super) async fn perform(run: &LoadedRun, host: IpAddr, chore: Chore, base: Option<u64>) -> Result<Outcome> {
     let attempt = new_attempt();
     let reply = match chore {
         Chore::Merge { table, merge, work } => {
@@ -51,17 +52,18 @@ pub(super) async fn perform(run: &LoadedRun, chore: Chore, base: Option<u64>) ->
             let (folder, writer) = (state_folder(&run.folder).child(&table), stem(run.generation, work, attempt));
             Reply::Merged(merge.run(folder, spec, &writer).await?)
         }
+        Chore::Open { subject: Subject::Source(name), standing } => {
+            let standing = standing.ok_or_else(|| garbled("a cursor has no position"))?;
+            run.cursors.of(&name)?.open(standing, host, attempt).await?
+        }
+        Chore::Open { subject: Subject::Sink(name), .. } => run.sinks.of(&name)?.open(host, attempt).await?,
         Chore::Sink { name, retained_from, call } => {
-            Reply::DueIn(run.sinks.call(&name, retained_from, call, base, attempt).await?)
+            run.sinks.of(&name)?.call(retained_from, call, base, attempt).await
         }
-        Chore::Cursor { source, standing, call } => {
-            Reply::Looked(Box::new(run.cursors.of(&source)?.call(standing, call, base, attempt).await?))
-        }
-        Chore::Watch { source } if run.cursors.of(&source)?.stays_silent(base).await => Reply::Silent,
-        Chore::Watch { source } | Chore::Keep { source } => {
-            run.cursors.of(&source)?.renew();
-            Reply::Done
-        }
+        Chore::Cursor { source, spent, call } => run.cursors.of(&source)?.call(spent, call, base, attempt).await,
+        Chore::Watch { source } => run.cursors.of(&source)?.watch(base).await,
+        Chore::Lease { subject: Subject::Source(name), time } => run.cursors.of(&name)?.desk.lease_for(base, time),
+        Chore::Lease { subject: Subject::Sink(name), time } => run.sinks.of(&name)?.desk.lease_for(base, time),
     };
     Ok((attempt, reply))
 }

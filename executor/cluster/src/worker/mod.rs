@@ -4,6 +4,7 @@ mod ahead;
 mod bundle;
 mod chores;
 mod cursors;
+mod desk;
 mod epoch;
 mod lane;
 mod process;
@@ -13,6 +14,7 @@ mod shuffle;
 mod sinks;
 
 use std::collections::HashMap;
+use std::net::IpAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -46,6 +48,8 @@ pub trait Loader: Send + Sync {
 
 pub(crate) struct Worker {
     name: String,
+    /// Where others reach it.
+    host: IpAddr,
     loader: Arc<dyn Loader>,
     /// Tasks run here rather than on Ballista's threads, which end with each registration.
     runtime: Handle,
@@ -69,8 +73,8 @@ struct Done {
 }
 
 impl Worker {
-    fn new(name: String, cores: usize, loader: Arc<dyn Loader>) -> Self {
-        Self { name, loader, runtime: Handle::current(), cores: Semaphore::new(cores), runs: Mutex::default() }
+    fn new(name: String, host: IpAddr, cores: usize, loader: Arc<dyn Loader>) -> Self {
+        Self { name, host, loader, runtime: Handle::current(), cores: Semaphore::new(cores), runs: Mutex::default() }
     }
 
     /// Runs a bundle of tasks, and gives what they send on. An error is one that another attempt may not meet.
@@ -142,7 +146,8 @@ impl Worker {
             }
             Duty::Chore(number, chore) => {
                 let (run, base) = (self.loaded(&run).await?, orders.first().and_then(|order| order.base));
-                (report.attempt, report.reply) = run.chores.once(number, chores::perform(&run, *chore, base)).await?;
+                (report.attempt, report.reply) =
+                    run.chores.once(number, chores::perform(&run, self.host, *chore, base)).await?;
             }
             Duty::Lane { driver, token, source, number } => {
                 lane::serve(self.name.clone(), self.loaded(&run).await?, driver, &token, source, number).await?;
@@ -173,7 +178,10 @@ impl Worker {
     fn forget_what_is_idle(&self) {
         let mut runs = self.runs.lock();
         runs.retain(|_, kept| kept.used_at.elapsed() < IDLE_LIMIT);
-        runs.values().filter_map(|kept| kept.loaded.get()).for_each(|run| run.cursors.drop_expired());
+        runs.values().filter_map(|kept| kept.loaded.get()).for_each(|run| {
+            run.cursors.drop_expired();
+            run.sinks.drop_expired();
+        });
     }
 }
 

@@ -69,7 +69,7 @@ pub async fn work(options: WorkerOptions, loader: Arc<dyn Loader>, stop: impl Fu
     let scratch = scratch::make(options.directory)?;
     tracing::debug!("shuffled rows wait in {}", scratch.path().display());
     ports(host, options.port)?;
-    let worker = Arc::new(Worker::new(name, cores, loader));
+    let worker = Arc::new(Worker::new(name, host, cores, loader));
 
     let serve = async {
         loop {

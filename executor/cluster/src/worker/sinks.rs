@@ -1,8 +1,8 @@
 //! A run's sinks as a worker has them.
 
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 use std::sync::Arc;
-use std::time::Duration;
 
 use arrow::array::RecordBatch;
 use async_trait::async_trait;
@@ -12,7 +12,8 @@ use rillway_driver::{Finishing, Result};
 use rillway_storage::Folder;
 use tokio::sync::OnceCell;
 
-use crate::chore::SinkCall;
+use super::desk::Desk;
+use crate::chore::{Reply, SinkCall};
 use crate::parcel::{Label, Parcel};
 use crate::protocol::{Run, Written, garbled};
 
@@ -24,18 +25,18 @@ pub(super) struct Sinks {
     joined: OnceCell<Open>,
 }
 
-struct Declared {
+pub(super) struct Declared {
     sink: Arc<dyn Sink>,
     context: SinkContext,
-    /// The last attempt here to publish, and the sink as that left it.
-    publisher: tokio::sync::Mutex<Option<(u64, Arc<dyn OpenSink>)>>,
+    /// Has it while this worker publishes.
+    pub(super) desk: Desk<Arc<dyn OpenSink>>,
 }
 
 impl Sinks {
     pub(super) fn new(sinks: BTreeMap<String, Arc<dyn Sink>>, run: &Run, folder: &Folder) -> Self {
         let declare = |(name, sink): (String, _)| {
             let context = run.sink_context(folder, &name);
-            (name, Declared { sink, context, publisher: Default::default() })
+            (name, Declared { sink, context, desk: Desk::default() })
         };
         Self { declared: sinks.into_iter().map(declare).collect(), joined: OnceCell::new() }
     }
@@ -56,37 +57,46 @@ impl Sinks {
         Ok(Arc::new(all))
     }
 
-    /// Makes one call as `attempt`, and says when the sink is to be tended. Unless `base` was made here, another worker
-    /// has published since, and all that the sink remembers is stale.
+    pub(super) fn of(&self, name: &str) -> Result<&Declared> {
+        self.declared.get(name).ok_or_else(|| garbled("it names an unknown sink"))
+    }
+
+    pub(super) fn drop_expired(&self) {
+        self.declared.values().for_each(|declared| declared.desk.drop_if_expired());
+    }
+}
+
+impl Declared {
+    pub(super) async fn open(&self, host: IpAddr, attempt: u64) -> Result<Reply> {
+        tracing::info!("this worker now publishes to {}", self.sink.describe());
+        let open = async { Ok(self.sink.open_on_worker(self.context.clone(), host).await?) };
+        self.desk.open(attempt, false, open).await
+    }
+
+    /// Makes one call as `attempt`, and says when the sink is to be tended.
     pub(super) async fn call(
         &self,
-        name: &str,
         retained_from: Option<Epoch>,
         call: SinkCall,
         base: Option<u64>,
         attempt: u64,
-    ) -> Result<Option<Duration>> {
-        let declared = self.declared.get(name).ok_or_else(|| garbled("it names an unknown sink"))?;
-        let mut publisher = declared.publisher.lock().await;
-        let open = match publisher.take().filter(|(last, _)| Some(*last) == base) {
-            Some((_, open)) => open,
-            None => {
-                tracing::info!("this worker now publishes to {}", declared.sink.describe());
-                declared.sink.join(declared.context.clone()).await?
+    ) -> Reply {
+        let make = |open: Arc<dyn OpenSink>| async move {
+            if let Some(from) = retained_from {
+                open.retain(from).await?;
             }
+            match call {
+                SinkCall::Publish(id, epochs) => {
+                    let epochs = epochs.into_iter().map(|(epoch, parts)| StagedEpoch { epoch, parts }).collect();
+                    open.publish(&Commit { id, epochs }).await?;
+                }
+                SinkCall::Tend => open.tend().await?,
+                SinkCall::Close => open.close().await?,
+            }
+            let due = open.due_in();
+            Ok((open, Reply::DueIn(due)))
         };
-        if let Some(from) = retained_from {
-            open.retain(from).await?;
-        }
-        match call {
-            SinkCall::Publish(id, epochs) => {
-                let epochs = epochs.into_iter().map(|(epoch, parts)| StagedEpoch { epoch, parts }).collect();
-                open.publish(&Commit { id, epochs }).await?;
-            }
-            SinkCall::Tend => open.tend().await?,
-            SinkCall::Close => open.close().await?,
-        }
-        Ok(publisher.insert((attempt, open)).1.due_in())
+        self.desk.call(base, attempt, make).await
     }
 }
 
