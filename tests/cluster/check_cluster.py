@@ -19,7 +19,7 @@ sys.path.append(str(Path(__file__).resolve().parents[1] / "connectors"))
 from confluent_kafka import OFFSET_BEGINNING, Consumer, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient
 from confluent_kafka.cimpl import NewTopic
-from harness import Job, Json, main, wait_until
+from harness import Job, Json, kill_repeatedly, main, wait_until
 from local import Cluster
 from orders import COPY, FILES, TOTALS, Orders, job_text
 from services import free_port, kafka, moto, postgres, running
@@ -320,6 +320,17 @@ def workers_roll_files_while_they_die_and_wake(binary: Path) -> None:
         orders.assert_copy()
 
 
+def workers_finish_the_rolling_of_drivers_that_are_killed(binary: Path) -> None:
+    sql = job_text(COPY, f"{FILES}, roll_interval = '1 second'")
+    with Cluster(binary) as cluster, Job(binary, sql, on(cluster)) as job:
+        orders = Orders(job, repeats=False)
+        kill_repeatedly(job, lambda: len(orders.output()) < orders.sent, kills=10, feed=lambda _: orders.add(12))
+        job.start()
+        job.wait_until(lambda: len(orders.output()) >= orders.sent, "the rows that waited")
+        job.stop()
+        orders.assert_copy()
+
+
 def continuous_tasks_are_launched_again_and_lose_no_row(binary: Path) -> None:
     flags = ["--executor", "continuous", "--trigger", "2 seconds"]
     with Cluster(binary, timeout=3) as cluster, Job(binary, job_text(COPY), on(cluster)) as job:
@@ -452,6 +463,7 @@ if __name__ == "__main__":
             a_backup_takes_over_from_a_slow_worker,
             a_lone_task_has_a_backup_and_the_losers_files_go,
             workers_roll_files_while_they_die_and_wake,
+            workers_finish_the_rolling_of_drivers_that_are_killed,
             continuous_tasks_are_launched_again_and_lose_no_row,
             workers_write_postgres_with_their_own_password,
             kafka_to_kafka_is_exactly_once_while_workers_die,

@@ -78,7 +78,7 @@ def a_fence_keeps_a_late_worker_from_dynamodb(binary: Path, server: moto.Service
         orders.add(4)
         job.run()
         assert_counts()
-        assert "created the table 'rillway-fences'" in cluster.log("w0")
+        assert "created the table 'rillway-fences'" in job.stderr()
         job.write(job_text(BY_ITEM, f"{sink}, fence_table = '{table.table.name}'"))
         assert "a table of its own" in job.run_failing(), job.stderr()
 
@@ -89,7 +89,7 @@ def a_fence_keeps_a_late_worker_from_dynamodb(binary: Path, server: moto.Service
         # The worker freezes in the middle of a commit, which it goes on with once later ones are in.
         late.down()
         orders.add(1)
-        job.wait_until(lambda: late.refused, "a write")
+        job.wait_until(lambda: late.refused and "will try again" in job.stderr(), "a warning of the outage")
         cluster.signal("w0", signal.SIGSTOP)
         cluster.env["AT"] = server.endpoint
         cluster.start_worker("w1")

@@ -7,7 +7,7 @@ use arrow::array::RecordBatch;
 use futures::FutureExt;
 use rillway_connector::{Epoch, OpenSink, Writer};
 use rillway_driver::{Finishing, Reading, Result};
-use rillway_metrics::Logs;
+use rillway_metrics::{Level, LogLine, Logs};
 use rillway_stages::{Delivery, Tally};
 
 use crate::parcel::{Label, decode, unpack};
@@ -26,7 +26,7 @@ impl Answers {
         for parcel in unpack(batches)? {
             match parcel.label {
                 Label::Report(mut report) => {
-                    Logs::global().extend_from(&report.worker, std::mem::take(&mut report.logs));
+                    std::mem::take(&mut report.logs).into_iter().for_each(|line| log(&report.worker, line));
                     reports.push(*report);
                 }
                 Label::Output { sink, outlet, number } => drop(output.insert((outlet, number), (sink, parcel.body))),
@@ -110,4 +110,13 @@ impl Writers {
             None => Ok(sink.writer(epoch, outlet).await?),
         }
     }
+}
+
+/// Keeps a line of `worker`'s. A warning is given here as one process would give it.
+fn log(worker: &str, line: LogLine) {
+    if line.level > Level::Warn {
+        return Logs::global().extend_from(worker, [line]);
+    }
+    let LogLine { query, epoch, node, operator, task, message, .. } = line;
+    tracing::warn!(parent: None, query, epoch, node, operator, task, worker, "{message}");
 }

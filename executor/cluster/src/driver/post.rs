@@ -89,10 +89,11 @@ impl Post {
 
     async fn renew(&self) -> Result<()> {
         let held = self.held.lock().clone();
-        let mut gone = None;
-        if let Some(Held { holder: (worker, _), opener }) = held.filter(|_| self.has_lease()) {
+        // The answer also brings the warnings of a call that takes long.
+        let (has_lease, is_busy, mut gone) = (self.has_lease(), self.terms.try_lock().is_err(), None);
+        if let Some(Held { holder: (worker, _), opener }) = held.filter(|_| has_lease || is_busy) {
             match self.ask(Chore::Lease { subject: self.subject.clone(), time: LEASE }, (worker, opener)).await? {
-                (_, Reply::Gone) => gone = Some(opener),
+                (_, Reply::Gone) if has_lease => gone = Some(opener),
                 _ => return Ok(()),
             }
         }
