@@ -170,7 +170,8 @@ pub trait OpenSink: Send + Sync {
         None
     }
 
-    /// Does work that time alone makes due, such as closing a file of committed rows. It never overlaps a publish.
+    /// Does work that time alone makes due, such as closing a file of committed rows. It never overlaps a publish. On a
+    /// worker it may be the first call, due or not.
     async fn tend(&self) -> Result<()> {
         Ok(())
     }

@@ -204,3 +204,15 @@ async fn a_worker_does_not_go_by_the_receipt_of_another_query() {
     }
     assert_eq!(recorder.rows().len(), 3);
 }
+
+#[tokio::test]
+async fn a_receipt_that_names_no_query_counts() {
+    let (recorder, scratch) = (Recorder::default(), Folder::memory());
+    scratch.put("delivered.json", r#"{"version":1,"commit":0,"epoch":0}"#.into()).await.unwrap();
+    let sink = recorder.run(2, &scratch).await;
+    for id in 0..2 {
+        let rows = numbered(id as i64..id as i64 + 1);
+        sink.publish(&commit(id, [stage(&*sink, id, &[rows]).await.unwrap()])).await.unwrap();
+    }
+    assert_eq!((recorder.rows(), names(&scratch).await), (vec!["1|n1".into()], vec!["delivered-1-1.json".into()]));
+}
