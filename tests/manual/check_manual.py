@@ -10,10 +10,11 @@ from pathlib import Path
 
 from pages import ROOT, anchors, blocks, files, links, manual
 
-sys.path += [str(ROOT / "tests" / folder) for folder in ("connectors", "server", "pyspark")]
+sys.path += [str(ROOT / "tests" / folder) for folder in ("cluster", "connectors", "server", "pyspark")]
 
 from connected import serving
 from harness import PATIENCE, Job, main
+from local import Cluster
 from services import free_port, is_listening
 
 # What the examples that are only queries select from.
@@ -149,13 +150,18 @@ def pyspark_examples_run(binary: Path) -> None:
 
 def flight_examples_run(binary: Path) -> None:
     page, source, sink = "docs/connectors/flight.md", free_port(), free_port()
-    [sql], (push, subscribe) = blocks(page, "sql"), blocks(page, "python")
-    with Job(binary, moved(moved(sql, "'8815'", f"'{source}'"), "'8816'", f"'{sink}'")) as job:
-        job.start()
-        job.wait_until(lambda: is_listening(source) and is_listening(sink), "both ports")
-        assert python(moved(push, ":8815", f":{source}"), job.folder) == "b'gateway-7/1042'\n"
-        # A subscription lasts as long as the job.
-        assert "boiler" in python(moved(subscribe, ":8816", f":{sink}") + "    break\n", job.folder)
+    [sql], (push, subscribe, connect) = blocks(page, "sql"), blocks(page, "python")
+    sql = moved(moved(sql, "'8815'", f"'{source}'"), "'8816'", f"'{sink}'")
+    # A subscription lasts as long as the job.
+    plain = [moved(push, ":8815", f":{source}"), moved(subscribe, ":8816", f":{sink}") + "    break\n"]
+    asking = [connect + moved(client, "flight.connect(", "connect(") for client in plain]
+    with Cluster(binary, 1) as cluster:
+        for flags, (push, subscribe) in [([], plain), ([], asking), (["--cluster", cluster.url], asking)]:
+            with Job(binary, sql, flags) as job:
+                job.start()
+                job.wait_until(lambda: is_listening(source) and is_listening(sink), "both ports")
+                assert python(push, job.folder) == "b'gateway-7/1042'\n"
+                assert "boiler" in python(subscribe, job.folder)
 
 
 if __name__ == "__main__":
