@@ -23,6 +23,13 @@ from services import free_port, is_listening
 from steps import holder, on
 
 
+class Onlooker(Subscriber):
+    """Acknowledges nothing, so the sink goes on waiting."""
+
+    def _acknowledge(self, client: object) -> None:
+        pass
+
+
 def flight_sql(ports: tuple[int, int], options: str = "", sink: str = "") -> str:
     return f"""
         CREATE SOURCE events (id BIGINT) WITH (connector = 'flight', listen = '{ports[0]}' {options});
@@ -98,8 +105,9 @@ def flight_clients_are_served_between_triggers_though_their_worker_dies(binary: 
                 cluster.start_worker(worker)
             job.kill()
         job.start("--trigger", "available-now")
-        job.wait_until(lambda: job.input_rows(all_runs=True) == 4 * BATCH, "the rows")
-        cluster.kill(host(job, "result"))
+        with retrying(ports[1], (onlooker := Onlooker()).step):
+            job.wait_until(lambda: len(onlooker.rows) >= 4 * BATCH, "the rows")
+            cluster.kill(host(job, "result"))
         with retrying(ports[1], subscriber.step):
             assert job.wait() == 0, job.stderr()
     assert sorted(row["id"] for row in subscriber.rows) == list(range(4 * BATCH))
@@ -180,6 +188,43 @@ def a_worker_reads_a_socket_to_its_end_and_the_driver_prints(binary: Path) -> No
                 assert printed(job) == list(range(1000))
 
 
+def a_worker_whose_tasks_end_as_its_scheduler_dies_joins_the_next(binary: Path) -> None:
+    with (
+        Cluster(binary, 1) as cluster,
+        socket.create_server(("127.0.0.1", 0)) as server,
+        Job(binary, socket_job(server), on(cluster)) as job,
+    ):
+        job.start()
+        with server.accept()[0] as connection:
+            for turn in range(1, 11):
+                # It wakes to a heartbeat that is due, a dead connection, and a line that ends a task.
+                cluster.signal("w0", signal.SIGSTOP)
+                cluster.kill("scheduler")
+                cluster.start_scheduler()
+                send(connection, range(turn - 1, turn))
+                time.sleep(1)
+                cluster.signal("w0", signal.SIGCONT)
+                job.wait_until(lambda: len(printed(job)) == turn, "the line", every=0.02)  # noqa: B023
+        assert job.wait() == 0, job.stderr()
+        assert printed(job) == list(range(10))
+
+
+def a_worker_outlasts_a_long_absence_of_its_scheduler_on_the_same_ports(binary: Path) -> None:
+    with Cluster(binary, 0) as cluster, socket.create_server(("127.0.0.1", 0)) as server:
+        # Below the ports that the system hands out.
+        port = next(port for port in range(21000, 22000, 2) if not (is_listening(port) or is_listening(port + 1)))
+        cluster.start_worker("w0", f"--port={port}")
+        cluster.kill("scheduler")
+        wait_until(lambda: "does not answer" in cluster.log("w0"), "the worker's warning")
+        cluster.start_scheduler()
+        with Job(binary, socket_job(server), on(cluster)) as job:
+            job.start()
+            with server.accept()[0] as connection:
+                send(connection, range(3))
+            assert job.wait() == 0, job.stderr()
+            assert printed(job) == [0, 1, 2]
+
+
 def a_socket_moves_only_when_its_worker_dies_and_then_with_a_warning(binary: Path) -> None:
     with (
         Cluster(binary) as cluster,
@@ -204,7 +249,7 @@ def a_socket_moves_only_when_its_worker_dies_and_then_with_a_warning(binary: Pat
             cluster.kill("scheduler")
             cluster.start_scheduler()
             send(first, range(60, 70))
-            time.sleep(1.5)
+            time.sleep(6)
             cluster.signal(worker, signal.SIGCONT)
             job.wait_until(lambda: len(printed(job)) >= 70, "the lines")
             assert "is lost" not in job.stderr(), job.stderr()
@@ -225,6 +270,8 @@ if __name__ == "__main__":
             sinks_that_wait_for_subscribers_hold_up_no_other_query,
             the_driver_refers_flight_clients_over_tls_and_takes_no_rows,
             a_worker_reads_a_socket_to_its_end_and_the_driver_prints,
+            a_worker_whose_tasks_end_as_its_scheduler_dies_joins_the_next,
+            a_worker_outlasts_a_long_absence_of_its_scheduler_on_the_same_ports,
             a_socket_moves_only_when_its_worker_dies_and_then_with_a_warning,
         ],
     )

@@ -74,10 +74,10 @@ class Cluster:
         self._start("scheduler", ["scheduler", f"--listen=127.0.0.1:{self.port}", f"--worker-timeout={self.timeout}"])
         wait_until(lambda: self._lives("scheduler") and is_listening(self.port), "the scheduler", every=0.02)
 
-    def start_worker(self, name: str) -> None:
+    def start_worker(self, name: str, *more: str) -> None:
         """Returns once the worker has joined."""
         joined = self.log(name).count("has joined")
-        flags = [f"--scheduler={self.url}", f"--name={name}", f"--cores={self.cores}"]
+        flags = [f"--scheduler={self.url}", f"--name={name}", f"--cores={self.cores}", *more]
         flags += [] if self.is_gentle else [f"--dir={self.folder}"]
         self._start(name, ["worker", *flags, f"--log-level={self.log_level}"])
         wait_until(lambda: self._lives(name) and self.log(name).count("has joined") > joined, name, every=0.02)

@@ -6,6 +6,7 @@ use std::str::FromStr;
 
 use rillway_driver::{Error, Result};
 use tokio::net::{UdpSocket, lookup_host};
+use tonic::transport::Endpoint;
 
 /// A scheduler's host and port.
 #[derive(Debug, Clone)]
@@ -36,6 +37,11 @@ impl fmt::Display for Address {
 }
 
 impl Address {
+    pub(crate) fn endpoint(&self) -> Result<Endpoint> {
+        Endpoint::from_shared(format!("http://{self}"))
+            .map_err(|_| Error::Refused(format!("'{self}' is no host and port. Write it like http://host:50050")))
+    }
+
     /// This machine's address on the network that leads to the scheduler. Nothing is sent.
     pub(crate) async fn own_side(&self) -> Result<IpAddr> {
         let find = async {

@@ -20,8 +20,8 @@ pub(crate) const LEASE: Duration = Duration::from_secs(20);
 pub(crate) enum Chore {
     /// `work` is part of its files' names.
     Merge { table: String, merge: Merge, work: String },
-    /// `standing` is a cursor's.
-    Open { subject: Subject, standing: Option<Standing> },
+    /// `standing` is a cursor's. Any other worker than `only_on` gives [`Reply::Gone`].
+    Open { subject: Subject, standing: Option<Standing>, only_on: Option<String> },
     /// `retained_from` is the first epoch that a rollback may undo, if any.
     Sink { name: String, retained_from: Option<Epoch>, call: SinkCall },
     /// `spent` are the ranges that it has yet to be told to discard.

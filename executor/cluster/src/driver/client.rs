@@ -25,7 +25,7 @@ use prost::Message;
 use rillway_connector::Retry;
 use rillway_driver::{Error, Result};
 use tonic::Streaming;
-use tonic::transport::{Channel, Endpoint};
+use tonic::transport::Channel;
 
 use crate::address::Address;
 use crate::round::Codec;
@@ -63,8 +63,8 @@ fn cause_of(status: tonic::Status) -> String {
 
 impl Client {
     pub(super) async fn connect(address: Address) -> Result<Self> {
-        let endpoint = Endpoint::from_shared(format!("http://{address}"))
-            .map_err(|_| Error::Refused(format!("'{address}' is no host and port. Write it like http://host:50050")))?
+        let endpoint = address
+            .endpoint()?
             .connect_timeout(SILENCE / 2)
             .http2_keep_alive_interval(SILENCE / 2)
             .keep_alive_timeout(SILENCE);

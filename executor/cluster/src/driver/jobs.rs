@@ -184,6 +184,11 @@ impl Jobs {
         Ok(((report.worker, report.attempt), report.reply))
     }
 
+    /// The worker that a chore after `last` would go to now.
+    pub(super) async fn choose_worker(&self, last: Option<Holder>) -> Result<String> {
+        Ok(self.errand(Duty::Greet, last, None).await?.worker)
+    }
+
     /// Has the workers free what they keep of the run, and does not wait for that.
     pub(super) async fn release(&self) {
         let owners = Vec::from_iter(std::mem::take(&mut *self.used.lock()).into_iter().map(Some));

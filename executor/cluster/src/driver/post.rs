@@ -18,9 +18,7 @@ use crate::protocol::garbled;
 
 /// How often a lease is renewed, which is also how soon a lost worker is noticed between calls.
 const RENEWAL: Duration = Duration::from_secs(2);
-/// A worker that lives has joined a new scheduler by then.
-const REJOINING: Duration = Duration::from_secs(4);
-const POLL: Duration = Duration::from_millis(100);
+const POLL: Duration = Duration::from_millis(200);
 
 pub(super) struct Post {
     jobs: Jobs,
@@ -30,6 +28,8 @@ pub(super) struct Post {
     /// Held throughout a call.
     terms: tokio::sync::Mutex<Terms>,
     held: Mutex<Option<Held>>,
+    /// When a worker last took it, or renewed its lease.
+    leased_at: Mutex<Instant>,
     address: watch::Sender<Option<SocketAddr>>,
     /// Tell workers that were given up for lost to let go.
     dismissals: Mutex<JoinSet<()>>,
@@ -67,7 +67,8 @@ impl Post {
 
     fn new(jobs: Jobs, subject: Subject, terms: Terms, fragile: Option<String>) -> Arc<Self> {
         let (held, address, dismissals) = Default::default();
-        Arc::new(Self { jobs, subject, fragile, terms: terms.into(), held, address, dismissals })
+        let (terms, leased_at) = (terms.into(), Instant::now().into());
+        Arc::new(Self { jobs, subject, fragile, terms, held, leased_at, address, dismissals })
     }
 
     pub(super) fn whereabouts(&self) -> Whereabouts {
@@ -94,7 +95,10 @@ impl Post {
         if let Some(Held { holder: (worker, _), opener }) = held.filter(|_| has_lease || is_busy) {
             match self.ask(Chore::Lease { subject: self.subject.clone(), time: LEASE }, (worker, opener)).await? {
                 (_, Reply::Gone) if has_lease => gone = Some(opener),
-                _ => return Ok(()),
+                _ => {
+                    *self.leased_at.lock() = Instant::now();
+                    return Ok(());
+                }
             }
         }
         // A call that is under way sees to it.
@@ -179,7 +183,13 @@ impl Post {
             dismissals.spawn(dismiss(jobs, self.subject.clone(), (held.holder.0, held.opener)).in_current_span());
         }
         self.release();
-        if let (Some(what), Some((worker, _)), false) = (&self.fragile, &terms.last, terms.is_finished) {
+        if let (Some((worker, _)), false) = (&terms.last, terms.is_finished) {
+            self.warn_of_loss(worker);
+        }
+    }
+
+    fn warn_of_loss(&self, worker: &str) {
+        if let Some(what) = &self.fragile {
             tracing::warn!(
                 "the worker {worker} has lost {what}, so input that was on its way is lost. A worker connects again"
             );
@@ -187,14 +197,25 @@ impl Post {
     }
 
     async fn open(&self, terms: &mut Terms) -> Result<Held> {
-        let chore = Chore::Open { subject: self.subject.clone(), standing: terms.standing.clone() };
+        let chore = |only_on| Chore::Open { subject: self.subject.clone(), standing: terms.standing.clone(), only_on };
         let (jobs, near) = match &terms.last {
             Some((worker, true)) => (self.jobs.avoiding(worker, true), None),
             last => (self.jobs.clone(), last.as_ref().map(|(worker, _)| (worker.clone(), 0))),
         };
-        let (holder, Reply::Opened(address)) = jobs.chore(new_number(), chore, near).await? else {
-            return Err(garbled("a worker opened nothing"));
+        let opened = loop {
+            if self.fragile.is_none() {
+                break jobs.chore(new_number(), chore(None), near).await?;
+            }
+            // The worker is chosen first, or a job that is submitted again could open it on a second one.
+            let worker = jobs.choose_worker(near.clone()).await?;
+            *self.leased_at.lock() = Instant::now();
+            match self.ask(chore(Some(worker.clone())), (worker.clone(), 0)).await? {
+                (_, Reply::Gone) => self.warn_of_loss(&worker),
+                opened => break opened,
+            }
         };
+        let (holder, Reply::Opened(address)) = opened else { return Err(garbled("a worker opened nothing")) };
+        *self.leased_at.lock() = Instant::now();
         if let Some(address) = address {
             let (Subject::Source(name) | Subject::Sink(name)) = &self.subject;
             tracing::info!("the worker {} awaits the clients of `{name}` at {address}", holder.0);
@@ -204,13 +225,13 @@ impl Post {
         Ok(self.held.lock().insert(Held { opener: holder.1, holder }).clone())
     }
 
-    /// Has `chore` done by `holder`, if that is still there.
+    /// Has `chore` done by `holder`, if that is still there. If a move loses input, it is waited for while its lease lasts.
     async fn ask(&self, chore: Chore, holder: Holder) -> Result<(Holder, Reply)> {
-        let (jobs, number, mut missed_at) = (self.jobs_for(&holder.0), new_number(), None);
+        let (jobs, number) = (self.jobs_for(&holder.0), new_number());
         loop {
             let (by, reply) = jobs.chore(number, chore.clone(), Some(holder.clone())).await?;
             let is_missed = self.fragile.is_some() && by.0 != holder.0;
-            if !is_missed || missed_at.get_or_insert_with(Instant::now).elapsed() > REJOINING {
+            if !is_missed || self.leased_at.lock().elapsed() > LEASE {
                 return Ok((by, reply));
             }
             sleep(POLL).await;

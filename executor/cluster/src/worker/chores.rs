@@ -1,13 +1,13 @@
 //! Does the driver's chores, each once however many jobs ask for it.
 
 use std::collections::VecDeque;
-use std::net::IpAddr;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 use rillway_driver::{Result, state_folder};
 use tokio::sync::OnceCell;
 
+use super::Worker;
 use super::run::LoadedRun;
 use crate::attempt::{new_attempt, stem};
 use crate::chore::{Chore, Reply, Subject};
@@ -41,9 +41,9 @@ impl Chores {
     }
 }
 
-/// Does `chore`, which follows the attempt `base`, on the worker that others reach at `host`.
-pub(super) async fn perform(run: &LoadedRun, host: IpAddr, chore: Chore, base: Option<u64>) -> Result<Outcome> {
-    let attempt = new_attempt();
+/// Does `chore`, which follows the attempt `base`.
+pub(super) async fn perform(worker: &Worker, run: &LoadedRun, chore: Chore, base: Option<u64>) -> Result<Outcome> {
+    let (attempt, host) = (new_attempt(), worker.host);
     let reply = match chore {
         Chore::Merge { table, merge, work } => {
             let found = run.tables().into_iter().find(|own| own.spec.name == table);
@@ -52,7 +52,8 @@ pub(super) async fn perform(run: &LoadedRun, host: IpAddr, chore: Chore, base: O
             let (folder, writer) = (state_folder(&run.folder).child(&table), stem(run.generation, work, attempt));
             Reply::Merged(merge.run(folder, spec, &writer).await?)
         }
-        Chore::Open { subject: Subject::Source(name), standing } => {
+        Chore::Open { only_on: Some(chosen), .. } if chosen != worker.name => Reply::Gone,
+        Chore::Open { subject: Subject::Source(name), standing, .. } => {
             let standing = standing.ok_or_else(|| garbled("a cursor has no position"))?;
             run.cursors.of(&name)?.open(standing, host, attempt).await?
         }

@@ -6,6 +6,7 @@ mod chores;
 mod cursors;
 mod desk;
 mod epoch;
+mod heartbeat;
 mod lane;
 mod process;
 mod run;
@@ -147,7 +148,7 @@ impl Worker {
             Duty::Chore(number, chore) => {
                 let (run, base) = (self.loaded(&run).await?, orders.first().and_then(|order| order.base));
                 (report.attempt, report.reply) =
-                    run.chores.once(number, chores::perform(&run, self.host, *chore, base)).await?;
+                    run.chores.once(number, chores::perform(&self, &run, *chore, base)).await?;
             }
             Duty::Lane { driver, token, source, number } => {
                 lane::serve(self.name.clone(), self.loaded(&run).await?, driver, &token, source, number).await?;

@@ -16,14 +16,13 @@ use ballista_core::serde::protobuf::KeyValuePair;
 use ballista_core::utils::default_config_producer;
 use ballista_executor::executor_process::{ExecutorProcessConfig, start_executor_process};
 use ballista_executor::executor_server::TERMINATING;
-use ballista_executor::health::ExecutorHealth;
 use ballista_executor::metrics::ExecutorMetricCollectionPolicy;
 use datafusion::execution::runtime_env::RuntimeEnv;
 use rillway_driver::{Error, Result};
 use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
 
-use super::{Loader, Worker, scratch};
+use super::{Loader, Worker, heartbeat, scratch};
 use crate::address::{Address, host_of, warn_if_open};
 use crate::placement::{SLOTS_PER_CORE, executor_id};
 use crate::round::Codec;
@@ -56,6 +55,7 @@ pub struct WorkerOptions {
 /// outlives its scheduler, and keeps its state for the next. A process can have only one.
 pub async fn work(options: WorkerOptions, loader: Arc<dyn Loader>, stop: impl Future<Output = ()>) -> Result<()> {
     let scheduler: Address = options.scheduler.parse()?;
+    let endpoint = scheduler.endpoint()?;
     let host = match options.host {
         Some(host) if host.is_unspecified() => {
             return Err(Error::Refused(format!("others cannot reach a worker at {host}. Give --host one address")));
@@ -79,7 +79,7 @@ pub async fn work(options: WorkerOptions, loader: Arc<dyn Loader>, stop: impl Fu
                 sleep(POLL).await;
                 continue;
             };
-            let config = ExecutorProcessConfig {
+            let config = Arc::new(ExecutorProcessConfig {
                 executor_id: executor_id(&worker.name, cores),
                 bind_host: host_of(host),
                 external_host: Some(host_of(host)),
@@ -94,14 +94,14 @@ pub async fn work(options: WorkerOptions, loader: Arc<dyn Loader>, stop: impl Fu
                     ..Codec::default()
                 })),
                 ..tuned()
-            };
-            let health = config.health.clone();
+            });
             TERMINATING.store(false, Ordering::SeqCst);
             tokio::select! {
-                ended = start_executor_process(Arc::new(config)) => if let Err(cause) = ended {
+                ended = start_executor_process(Arc::clone(&config)) => if let Err(cause) = ended {
                     tracing::warn!("cannot work for the scheduler {scheduler}, and will try again: {cause}");
                 },
-                () = keep_house(&worker, &health) => {}
+                () = keep_house(&worker, &config) => {}
+                never = heartbeat::beat(&config, &endpoint) => never,
             }
             sleep(POLL).await;
         }
@@ -140,7 +140,8 @@ fn tuned() -> ExecutorProcessConfig {
         override_runtime_producer: Some(Arc::new(move |_| Ok(Arc::clone(&runtime)))),
         override_arrow_flight_service: Some(Arc::new(super::shuffle::serve)),
         task_scheduling_policy: TaskSchedulingPolicy::PushStaged,
-        executor_heartbeat_interval_seconds: 1,
+        // See `heartbeat`.
+        executor_heartbeat_interval_seconds: u64::MAX,
         metric_collection_policy: ExecutorMetricCollectionPolicy::Off,
         // A scheduler that died has not had the files of its last jobs removed.
         job_data_ttl_seconds: 3600,
@@ -181,11 +182,11 @@ async fn await_scheduler(scheduler: &Address) {
 }
 
 /// Frees what no driver needs, until the executor has had its time to end.
-async fn keep_house(worker: &Worker, health: &ExecutorHealth) {
+async fn keep_house(worker: &Worker, config: &ExecutorProcessConfig) {
     let mut has_joined = false;
     while !TERMINATING.load(Ordering::SeqCst) {
         sleep(if has_joined { POLL } else { POLL / 20 }).await;
-        if health.is_ready() && !std::mem::replace(&mut has_joined, true) {
+        if config.health.is_ready() && !std::mem::replace(&mut has_joined, true) {
             tracing::info!("the worker {} has joined its scheduler", worker.name);
         }
         worker.forget_what_is_idle();
