@@ -102,6 +102,7 @@ CONNECTORS = [
     Case("delta-append", ONCE_EACH, sink="Delta"),
     Case("delta-merge", TOTALS, "update", sink="Delta", options=", key = 'user'"),
     Case("flight", ONCE_EACH, sink="Flight"),
+    Case("flight-acknowledged", ONCE_EACH, sink="FlightInPart"),
     Case("kafka", ONCE_EACH, sink="Kafka"),
     Case("postgres", TOTALS, "update", sink="Postgres"),
     Case("dynamodb", TOTALS, "update", sink="DynamoDb"),

@@ -157,6 +157,7 @@ CHECKS = [
     refuses("console", "sinks/out/delivered*.json", raise_json, may_log_its_start=True),
     refuses("file-rolling", "sinks/out/*.json", raise_json, may_log_its_start=True),
     refuses("flight", "sinks/out/outbox/*.piece", raise_header, may_log_its_start=True),
+    refuses("flight-acknowledged", "sinks/out/outbox/acknowledged-*", raise_header, may_log_its_start=True),
     refuses("spool", "sources/lines/*.spool", raise_header, may_log_its_start=True),
     refuses("spool", "sources/lines/owner", raise_header, may_log_its_start=True),
     refuses("kafka", "sinks/out/producer.json", raise_json, may_log_its_start=True),

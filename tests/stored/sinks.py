@@ -6,6 +6,7 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, suppress
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -103,18 +104,34 @@ class Flight(Sink):
         self.address, self.job.env["LINGER"] = str(services.free_port()), "1 millisecond"
 
     def restore(self, saved: Any) -> None:
-        self.earlier, self.job.env["LINGER"] = [], "5 minutes"
+        self.earlier, self.job.env["LINGER"] = saved, "5 minutes"
 
     def attend(self) -> None:
-        flight = importlib.import_module("pyarrow.flight")
+        self.earlier += self.take(None)
+
+    def take(self, messages: int | None) -> list[Row]:
+        """Subscribes, and acknowledges each message."""
+        flight, rows = importlib.import_module("pyarrow.flight"), []
         self.job.wait_until(lambda: services.is_listening(int(self.address)), "the sink's port")
         with flight.connect(f"grpc://127.0.0.1:{self.address}") as client:
-            for chunk in client.do_get(flight.Ticket(b"")):
-                self.earlier += chunk.data.to_pylist()
+            for chunk in islice(client.do_get(flight.Ticket(b"")), messages):
+                rows += chunk.data.to_pylist()
                 position = json.loads(chunk.app_metadata.to_pybytes())["position"]
                 # The job ends with the last acknowledgement, perhaps before it has answered.
                 with suppress(flight.FlightUnavailableError):
                     list(client.do_action(("acknowledge", json.dumps({"position": position}).encode())))
+        return rows
+
+
+class FlightInPart(Flight):
+    """A subscriber has acknowledged the first message, and must not get it again."""
+
+    def save(self) -> Any:
+        self.job.env["LINGER"] = "5 minutes"
+        self.job.start("--partitions", "2", "--trigger", "available-now")
+        rows = self.take(1)
+        assert rows and self.job.kill()
+        return rows
 
 
 class Kafka(Sink):
