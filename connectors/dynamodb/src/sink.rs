@@ -65,7 +65,7 @@ impl Upserts {
         given.as_deref().map(|key| definition.check_upsert_key(key)).transpose()?;
         let max_in_flight = options.positive("max_in_flight")?.unwrap_or(DEFAULT_IN_FLIGHT) as usize;
         let fence_table = options.text("fence_table");
-        let is_at_once = AtOnce::is_chosen(options);
+        let is_at_once = AtOnce::is_chosen(options)?;
 
         let table = Table::find(options).await?;
         let key = table.key_columns(&definition.schema, table.key.len())?;

@@ -19,9 +19,9 @@ impl AtOnce {
         if sink.can_forward() { Ok(Self(sink)) } else { Err(cannot_forward()) }
     }
 
-    /// Whether a sink with these options will be wrapped.
-    pub fn is_chosen(options: &mut Options) -> bool {
-        options.text("delivery").is_some_and(|it| it.trim().eq_ignore_ascii_case("at_once"))
+    /// Whether a sink with these options will be wrapped, by the option `delivery`.
+    pub fn is_chosen(options: &mut Options) -> Result<bool> {
+        Ok(options.choice("delivery", &[("at_commit", false), ("at_once", true)])?.unwrap_or(false))
     }
 }
 

@@ -32,8 +32,7 @@ impl DeclaredSink {
         let mode =
             options.choice("output_mode", &OutputMode::NAMES).map_err(|error| place.blame(Error::refused(error)))?;
         let mode = mode.unwrap_or_default();
-        let delivery = options.choice("delivery", &[("at_commit", false), ("at_once", true)]);
-        let is_at_once = delivery.map_err(|error| place.blame(Error::refused(error)))?.unwrap_or(false);
+        let is_at_once = AtOnce::is_chosen(&mut options).map_err(|error| place.blame(Error::refused(error)))?;
         let obstacle = match mode {
             OutputMode::Complete => Some("complete mode replaces the whole result at a commit"),
             OutputMode::Changelog => Some("in changelog mode a row shown before a crash might never be deleted"),

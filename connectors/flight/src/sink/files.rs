@@ -53,6 +53,14 @@ impl Versioned for Acknowledged {
     const VERSION: u64 = 1;
 }
 
+#[derive(Default)]
+pub(super) struct Contents {
+    /// The size of each piece.
+    pub(super) sizes: BTreeMap<u64, u64>,
+    /// By the names of their files.
+    pub(super) acknowledged: BTreeMap<String, Acknowledged>,
+}
+
 pub(super) struct Files(pub(super) Folder);
 
 pub(super) fn piece_name(number: u64) -> String {
@@ -73,13 +81,8 @@ impl Files {
 
     /// Removes what a crash left half written.
     pub(super) async fn tidy(&self) -> Result<()> {
-        self.delete(self.names(".").await?).await
-    }
-
-    /// The size of each piece.
-    pub(super) async fn pieces(&self) -> Result<BTreeMap<u64, u64>> {
-        let files = self.0.list().await?.into_iter();
-        Ok(files.filter_map(|file| Some((file.name.strip_suffix(".piece")?.parse().ok()?, file.size))).collect())
+        let files = self.0.list_where(Arc::new(|name, _| name.starts_with('.'))).await?;
+        self.delete(files.into_iter().map(|file| file.name).collect()).await
     }
 
     /// Gives the file's size. A paused earlier run can write only the same rows under this name, which is no conflict.
@@ -95,16 +98,26 @@ impl Files {
         Ok((label, ipc::read_one(body).ok_or_else(|| self.lost(&name, "damaged"))?))
     }
 
-    /// All acknowledgements, by the names of their files.
-    pub(super) async fn read_acknowledged(&self) -> Result<BTreeMap<String, Acknowledged>> {
+    pub(super) async fn contents(&self) -> Result<Contents> {
+        let mut missed = Vec::new();
         'listing: loop {
-            let mut all = BTreeMap::new();
-            for name in self.names(ACKNOWLEDGED).await? {
-                // A later one has taken its place.
-                let Some((acknowledged, _)) = self.read(&name).await? else { continue 'listing };
-                all.insert(name, acknowledged);
+            let mut contents = Contents::default();
+            for file in self.0.list().await? {
+                if let Some(number) = file.name.strip_suffix(".piece").and_then(|number| number.parse().ok()) {
+                    contents.sizes.insert(number, file.size);
+                } else if file.name.starts_with(ACKNOWLEDGED) {
+                    match self.read(&file.name).await? {
+                        Some((acknowledged, _)) => drop(contents.acknowledged.insert(file.name, acknowledged)),
+                        None if missed.contains(&file.name) => return Err(self.lost(&file.name, "missing")),
+                        // A later one has taken its place.
+                        None => {
+                            missed.push(file.name);
+                            continue 'listing;
+                        }
+                    }
+                }
             }
-            return Ok(all);
+            return Ok(contents);
         }
     }
 
@@ -118,11 +131,6 @@ impl Files {
     pub(super) async fn delete(&self, names: Vec<String>) -> Result<()> {
         let deletes = stream::iter(names).map(|name| async move { self.0.delete(&name).await });
         Ok(deletes.buffer_unordered(PARALLEL_DELETES).try_collect().await?)
-    }
-
-    async fn names(&self, prefix: &'static str) -> Result<Vec<String>> {
-        let files = self.0.list_where(Arc::new(move |name, _| name.starts_with(prefix))).await?;
-        Ok(files.into_iter().map(|file| file.name).collect())
     }
 
     async fn read<T: Versioned>(&self, name: &str) -> Result<Option<(T, Bytes)>> {

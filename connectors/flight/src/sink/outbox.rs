@@ -10,7 +10,7 @@ use tokio::time::timeout;
 
 use super::Settings;
 use super::cut::Cutter;
-use super::files::{Files, Label, piece_name};
+use super::files::{Contents, Files, Label, piece_name};
 
 /// What a piece counts as beyond its size. It bounds the number of tiny files.
 const PIECE_OVERHEAD: u64 = 4096;
@@ -110,7 +110,7 @@ impl Outbox {
     /// Learns what subscribers have had of another process, and gives the size of each piece that is stored.
     pub(super) async fn refresh(&self) -> Result<BTreeMap<u64, u64>> {
         let mut names = self.acknowledging.lock().await;
-        let (stored, sizes) = (self.files.read_acknowledged().await?, self.files.pieces().await?);
+        let Contents { sizes, acknowledged: stored } = self.files.contents().await?;
         self.state.send_modify(|state| {
             let furthest = |(name, own): (&String, &u64)| {
                 (name.clone(), stored.values().map(|it| it.by(name)).fold(*own, u64::max))

@@ -61,7 +61,7 @@ impl KafkaSink {
             return Err(Error::Invalid("`commits_topic` is the sink's own topic. Name another".into()));
         }
         let id_prefix = options.text("transactional_id_prefix").unwrap_or_else(|| "rillway".to_owned());
-        let is_at_once = AtOnce::is_chosen(options);
+        let is_at_once = AtOnce::is_chosen(options)?;
         // A misspelt option should not wait for the brokers.
         options.finish()?;
 

@@ -40,7 +40,7 @@ pub(super) struct Receipts {
 
 impl Receipts {
     pub(super) async fn read(context: &SinkContext) -> Result<Self> {
-        let scratch = &context.scratch;
+        let (scratch, mut missed) = (&context.scratch, Vec::new());
         'listing: loop {
             let mut receipts = Self { last: None, names: Vec::new() };
             for file in scratch.list_where(Arc::new(|name, _| name.starts_with(PREFIX))).await? {
@@ -49,7 +49,11 @@ impl Receipts {
                     continue;
                 }
                 let bytes = match scratch.get(&file.name).await {
-                    Err(rillway_storage::Error::NotFound(_)) => continue 'listing,
+                    // A later one has taken its place, unless it is listed again.
+                    Err(rillway_storage::Error::NotFound(_)) if !missed.contains(&file.name) => {
+                        missed.push(file.name);
+                        continue 'listing;
+                    }
                     other => other?,
                 };
                 let json = serde_json::from_slice(&bytes).map_err(|cause| {
