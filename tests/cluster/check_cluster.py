@@ -420,6 +420,30 @@ def kafka_to_kafka_is_exactly_once_while_workers_die(binary: Path) -> None:
         assert sorted(found) == [*range(sent)], f"{len(found)} rows in place of {sent}"
 
 
+def many_queries_go_on_while_workers_die_behind_a_backlog(binary: Path) -> None:
+    sql, chance = "CREATE SOURCE ticks WITH (connector = 'rate', rows_per_second = 50);", random.Random(1)
+    for number in range(60):
+        sql += f"""CREATE SINK s{number} WITH (connector = 'file', path = 'out{number}', format = 'json');
+                   INSERT INTO s{number} SELECT value FROM ticks;"""
+    with Cluster(binary, 3, timeout=5) as cluster, Job(binary, sql, on(cluster)) as job:
+        job.start()
+        for _ in range(int(os.environ.get("RILLWAY_TEST_ROUNDS", "3")) * 10):
+            epochs = len(job.progress())
+            job.wait_until(lambda: len(job.progress()) > epochs, "an epoch", every=0.02)  # noqa: B023
+            # It wakes to new jobs and to the loss at once.
+            cluster.signal("scheduler", signal.SIGSTOP)
+            time.sleep(chance.uniform(0, 0.3))
+            cluster.kill(worker := f"w{chance.randrange(3)}")
+            cluster.signal("scheduler", signal.SIGCONT)
+            cluster.start_worker(worker)
+        job.wait_until(lambda: all(any(job.folder.glob(f"out{number}/*.json")) for number in range(60)), "all queries")
+        job.stop()
+        for number in range(60):
+            files = job.folder.glob(f"out{number}/*.json")
+            values = sorted(json.loads(line)["value"] for file in files for line in file.read_text().splitlines())
+            assert values and values == list(range(len(values)))
+
+
 def mistakes_are_named(binary: Path) -> None:
     with Cluster(binary, 1) as cluster, Job(binary, job_text(COPY)) as job:
         orders = Orders(job, repeats=False)
@@ -467,6 +491,7 @@ if __name__ == "__main__":
             continuous_tasks_are_launched_again_and_lose_no_row,
             workers_write_postgres_with_their_own_password,
             kafka_to_kafka_is_exactly_once_while_workers_die,
+            many_queries_go_on_while_workers_die_behind_a_backlog,
             mistakes_are_named,
         ],
     )

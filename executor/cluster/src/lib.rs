@@ -1,6 +1,7 @@
 #![doc = include_str!("../README.md")]
 
 mod address;
+mod admission;
 mod attempt;
 mod chore;
 mod driver;

@@ -24,9 +24,11 @@ use datafusion_proto::protobuf::{LogicalPlanNode, PhysicalPlanNode};
 use futures::StreamExt;
 use rillway_driver::{Error, Result};
 use tokio::net::{TcpListener, TcpSocket};
+use tokio::sync::oneshot;
 use tokio::task::JoinSet;
 
 use crate::address::{host_of, warn_if_open};
+use crate::admission::{self, Admission};
 use crate::placement::{Placement, TRIES, name_and_cores};
 use crate::round::Codec;
 
@@ -57,7 +59,7 @@ impl Default for SchedulerOptions {
 
 /// A scheduler that has its port. It keeps nothing on disk, so a new one can take its place at any time.
 pub struct Scheduler {
-    listener: TcpListener,
+    listener: std::net::TcpListener,
     address: SocketAddr,
     options: SchedulerOptions,
 }
@@ -78,7 +80,7 @@ impl Scheduler {
             // Connections inherit it. Ballista does not set it, and each of its small replies would wait 40 ms.
             socket.set_nodelay(true)?;
             socket.bind(listen)?;
-            let listener = socket.listen(1024)?;
+            let listener = socket.listen(1024)?.into_std()?;
             listener.local_addr().map(|address| (listener, address))
         };
         let refusal = |cause| Error::Refused(format!("cannot listen on {listen}: {cause}. Choose another --listen"));
@@ -92,8 +94,24 @@ impl Scheduler {
         self.address
     }
 
-    /// Serves until the future is dropped.
+    /// Serves, on threads of its own, until the future is dropped.
     pub async fn serve(self) -> Result<()> {
+        let (mut result, ended) = oneshot::channel();
+        let serve = move || match admission::runtime() {
+            Ok(runtime) => runtime.block_on(async {
+                tokio::select! {
+                    ended = tokio::spawn(self.run()) => drop(result.send(ended.map_err(failed).and_then(|it| it))),
+                    () = result.closed() => {}
+                }
+            }),
+            Err(cause) => drop(result.send(Err(failed(cause)))),
+        };
+        std::thread::Builder::new().spawn(serve).map_err(failed)?;
+        ended.await.map_err(failed)?
+    }
+
+    async fn run(self) -> Result<()> {
+        let listener = TcpListener::from_std(self.listener).map_err(failed)?;
         let config = SchedulerConfig {
             external_host: self.options.advertise.unwrap_or_else(|| host_of(self.address.ip())),
             bind_port: self.address.port(),
@@ -117,6 +135,7 @@ impl Scheduler {
         };
         let serve = async {
             let cluster = BallistaCluster::new_from_config(&config).await?;
+            let cluster = BallistaCluster::new(cluster.cluster_state(), Arc::new(Admission::new(cluster.job_state())));
             let mut changes = cluster.cluster_state().cluster_state_events().await?;
             let jobs = cluster.job_state();
             let mut announcer = JoinSet::new();
@@ -135,10 +154,14 @@ impl Scheduler {
                 SchedulerServer::new_with_task_launcher(own, cluster, codec, Arc::new(config), metrics, launcher);
             scheduler.init().await?;
             announcer.spawn(tell_ids(scheduler.state.task_manager.clone(), jobs));
-            start_grpc_service_with_listener(self.listener, scheduler).await
+            start_grpc_service_with_listener(listener, scheduler).await
         };
-        serve.await.map_err(|cause| Error::Failed(format!("the scheduler failed: {cause}")))
+        serve.await.map_err(failed)
     }
+}
+
+fn failed(cause: impl std::fmt::Display) -> Error {
+    Error::Failed(format!("the scheduler failed: {cause}"))
 }
 
 /// Tells each job's driver that it runs. Ballista first does so when a round ends, and without that news, which has the

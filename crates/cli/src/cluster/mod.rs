@@ -65,7 +65,7 @@ pub(crate) fn threads(command: &Command) -> Option<usize> {
     let half = || std::thread::available_parallelism().map_or(1, usize::from).div_ceil(2);
     match command {
         Command::Worker(worker) => worker.cores.map(usize::from),
-        Command::Scheduler(_) => Some(half()),
+        Command::Scheduler(_) => Some(1),
         Command::Run(run) if run.cluster.is_some() => Some(half()),
         _ => None,
     }
