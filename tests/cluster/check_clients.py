@@ -225,6 +225,31 @@ def a_worker_outlasts_a_long_absence_of_its_scheduler_on_the_same_ports(binary: 
             assert printed(job) == [0, 1, 2]
 
 
+def a_socket_that_opens_as_the_scheduler_dies_is_opened_once(binary: Path) -> None:
+    with (
+        Cluster(binary) as cluster,
+        socket.create_server(("127.0.0.1", 0), backlog=0) as server,
+        # It fills the server's queue, so the worker waits to connect.
+        socket.create_connection(server.getsockname()),
+        Job(binary, socket_job(server), on(cluster)) as job,
+    ):
+        job.start()
+        job.wait_until(lambda: "now follows" in cluster.log("w0") + cluster.log("w1"), "a worker")
+        time.sleep(1)
+        cluster.signal(worker := holder(cluster, "follows"), signal.SIGSTOP)
+        cluster.kill("scheduler")
+        cluster.start_scheduler()
+        server.accept()[0].close()
+        with server.accept()[0] as connection:
+            send(connection, range(3))
+        # The other worker joins the new scheduler, and is sent the job.
+        time.sleep(6)
+        cluster.signal(worker, signal.SIGCONT)
+        assert [name for name in ("w0", "w1") if "now follows" in cluster.log(name)] == [worker]
+        assert job.wait() == 0, job.stderr()
+        assert printed(job) == [0, 1, 2]
+
+
 def a_socket_moves_only_when_its_worker_dies_and_then_with_a_warning(binary: Path) -> None:
     with (
         Cluster(binary) as cluster,
@@ -272,6 +297,7 @@ if __name__ == "__main__":
             a_worker_reads_a_socket_to_its_end_and_the_driver_prints,
             a_worker_whose_tasks_end_as_its_scheduler_dies_joins_the_next,
             a_worker_outlasts_a_long_absence_of_its_scheduler_on_the_same_ports,
+            a_socket_that_opens_as_the_scheduler_dies_is_opened_once,
             a_socket_moves_only_when_its_worker_dies_and_then_with_a_warning,
         ],
     )
