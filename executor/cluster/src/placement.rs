@@ -15,6 +15,7 @@ use datafusion::error::Result;
 use datafusion::physical_plan::execution_plan::replace_children_if_necessary;
 use datafusion::prelude::SessionConfig;
 use serde::{Deserialize, Serialize};
+use tokio::sync::OnceCell;
 
 use crate::original::Original;
 use crate::protocol::Grant;
@@ -116,14 +117,14 @@ fn hints_of(graph: &ExecutionGraphBox) -> Option<&Hints> {
     graph.stages().values().find_map(|stage| Some(&RoundExec::in_stage(stage.plan())?.round.hints))
 }
 
-async fn original_of(work: u64, jobs: &HashMap<JobId, JobInfoCache>) -> Original {
+/// The jobs that are no copies, by their work.
+async fn originals(jobs: &HashMap<JobId, JobInfoCache>) -> HashMap<u64, &JobInfoCache> {
+    let mut originals = HashMap::new();
     for job in jobs.values() {
         let graph = job.execution_graph.read().await;
-        if hints_of(&graph).is_some_and(|hints| hints.work == work && hints.role == Role::Original) {
-            return Original::of(&graph);
-        }
+        originals.extend(hints_of(&graph).filter(|hints| hints.role == Role::Original).map(|hints| (hints.work, job)));
     }
-    Original::default()
+    originals
 }
 
 #[derive(Debug)]
@@ -137,14 +138,23 @@ impl DistributionPolicy for Placement {
         jobs: Arc<HashMap<JobId, JobInfoCache>>,
     ) -> Result<Vec<BoundTask>> {
         budgets.sort_by(|a, b| a.executor_id.cmp(&b.executor_id));
-        let mut bound = Vec::new();
+        let (mut bound, by_work) = (Vec::new(), OnceCell::new());
         for (id, job) in jobs.iter().filter(|(_, job)| matches!(job.status, Some(job_status::Status::Running(_)))) {
-            let copied = hints_of(&*job.execution_graph.read().await).filter(|it| it.role != Role::Original).cloned();
-            let mut original = match &copied {
-                Some(hints) => original_of(hints.work, &jobs).await,
-                None => Original::default(),
-            };
-            original.laggards.retain(|_| copied.as_ref().is_some_and(|hints| hints.role == Role::Backup));
+            // Ballista asks at each event, so what cannot be placed must cost little.
+            if budgets.iter().all(|budget| budget.vcores == 0) {
+                break;
+            }
+            if job.execution_graph.write().await.fetch_running_stage(&[]).is_none() {
+                continue;
+            }
+            let hints = hints_of(&*job.execution_graph.read().await).map(|hints| (hints.work, hints.role));
+            let mut original = Original::default();
+            if let Some((work, role @ (Role::Repeat | Role::Backup))) = hints
+                && let Some(first) = by_work.get_or_init(|| originals(&jobs)).await.get(&work)
+            {
+                original = Original::of(&*first.execution_graph.read().await);
+                original.laggards.retain(|_| role == Role::Backup);
+            }
             let (mut graph, mut seen) = (job.execution_graph.write().await, Vec::new());
             let session = graph.session_id().to_owned();
             while let Some(stage) = graph.fetch_running_stage(&seen) {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use arrow::array::RecordBatch;
 use parking_lot::Mutex;
 use rillway_connector::{Attempts, Retry};
 use rillway_driver::Result;
@@ -13,7 +14,7 @@ use tokio::time::{sleep, timeout};
 use tracing::Instrument;
 
 use super::answers::Answers;
-use super::client::Client;
+use super::client::{Client, Turn};
 use super::losers::Losers;
 use crate::chore::{Chore, Reply};
 use crate::placement::{Hints, Role};
@@ -106,10 +107,11 @@ impl Jobs {
 
     /// Runs one job once. The error is why it was lost.
     pub(super) async fn submit(&self, drafts: &[Draft], hints: &Hints) -> Result<Result<Answers, String>> {
-        match self.client.run(&self.run.query, chain(drafts, hints).map_err(garbled)?).await {
-            Ok(batches) => Answers::read(&batches).map(Ok),
-            Err(cause) => Ok(Err(cause)),
-        }
+        answers_of(self.client.run(&self.run.query, chain(drafts, hints).map_err(garbled)?).await)
+    }
+
+    async fn submit_copy(&self, turn: Turn, drafts: &[Draft], hints: &Hints) -> Result<Result<Answers, String>> {
+        answers_of(self.client.run_copy(turn, &self.run.query, chain(drafts, hints).map_err(garbled)?).await)
     }
 
     /// The answers of the first of the job and its copies to finish. A copy sets `has_rivals`.
@@ -128,7 +130,8 @@ impl Jobs {
             loop {
                 // Tasks go on when their job is cancelled, so each copy takes up where the last one was.
                 wait = (2 * wait).min(LONGEST_WAIT);
-                match timeout(wait, self.submit(drafts, &hints)).await {
+                let turn = self.client.await_turn().await;
+                match timeout(wait, self.submit_copy(turn, drafts, &hints)).await {
                     Ok(Ok(Ok(answers))) if answers.failure().is_none() => return Ok(Ok(answers)),
                     Ok(_) => sleep(wait).await,
                     Err(_) => {}
@@ -224,6 +227,13 @@ impl Jobs {
         let owners = Vec::from_iter(workers.iter().map(|(name, _)| Some(name.clone())));
         let plan = || vec![Draft::apart(self.assignment(Duty::Greet), owners.clone(), None)];
         self.run(plan, &UNHURRIED, None).await.map(drop)
+    }
+}
+
+fn answers_of(result: Result<Vec<RecordBatch>, String>) -> Result<Result<Answers, String>> {
+    match result {
+        Ok(batches) => Answers::read(&batches).map(Ok),
+        Err(cause) => Ok(Err(cause)),
     }
 }
 
