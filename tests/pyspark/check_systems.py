@@ -2,7 +2,6 @@
 """The outside systems under Spark's names for their formats, options and columns, each against its test server."""
 
 import os
-import socket
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +16,7 @@ from pyarrow import flight
 from pyspark.errors import AnalysisException, UnsupportedOperationException
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.streaming.query import StreamingQuery
-from services import kafka, moto, postgres, pubsub, running
+from services import free_port, kafka, moto, postgres, pubsub, running
 
 EMULATOR = "PUBSUB_EMULATOR_HOST"
 
@@ -105,8 +104,7 @@ def pubsub_has_payloads_and_attributes(binary: Path) -> None:
 
 
 def flight_takes_pushed_batches(binary: Path) -> None:
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
+    port = free_port()
     with connected(binary) as (spark, _), flight.connect(f"grpc://127.0.0.1:{port}") as client:
         remember(spark.readStream.format("flight").schema("n BIGINT").option("listen", port).load())
         rows = pa.table({"n": [1, 2]})

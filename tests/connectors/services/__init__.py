@@ -5,9 +5,11 @@ after packages (moto, kafka) that they would then hide.
 """
 
 import fcntl
+import functools
 import importlib
 import os
 import pkgutil
+import random
 import signal
 import socket
 import subprocess
@@ -24,6 +26,8 @@ CLOUD_PREFIXES = ("AWS_", "GOOGLE_", "GCLOUD_", "CLOUDSDK_", "GCE_", "AZURE_", "
 CLOUD_NAMES = ("SERVICE_ACCOUNT", "PUBSUB_EMULATOR_HOST", "BOTO_CONFIG")
 # Where clients that cannot be told not to ask a metadata service are sent instead: a closed port on loopback.
 NOWHERE = "127.0.0.1:1"
+# Below those that the system gives to outgoing connections, and to servers that ask for any port.
+PORTS = range(20_000, 32_768)
 
 
 class Unavailable(Exception):
@@ -122,11 +126,21 @@ def clean_environment(extra: Mapping[str, str] | None = None) -> dict[str, str]:
     return kept | isolated | dict(extra or {})
 
 
+@functools.cache
+def _port_ledger() -> tuple[int, Iterator[int]]:
+    """A file whose byte N is locked by the process that has port N, and the ports that this one has not tried."""
+    return os.open(cache_folder() / ".ports.lock", os.O_RDWR | os.O_CREAT), iter(random.sample(PORTS, len(PORTS)))
+
+
 def free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port: int = probe.getsockname()[1]
-        return port
+    """A port that no other test gets while this process lives, so its server may start late, or stop and come back."""
+    ledger, untried = _port_ledger()
+    for port in untried:
+        with suppress(OSError), socket.socket() as probe:
+            fcntl.lockf(ledger, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, port)
+            probe.bind(("127.0.0.1", port))
+            return port
+    raise RuntimeError(f"no port from {PORTS[0]} to {PORTS[-1]} is free")
 
 
 def is_listening(port: int) -> bool:

@@ -6,7 +6,6 @@ import base64
 import json
 import os
 import shutil
-import socket
 import subprocess
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -14,7 +13,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
-from . import Server, Unavailable
+from . import Server, Unavailable, free_port
 
 VERSION = "4.4.0"
 POM = f"""<project><modelVersion>4.0.0</modelVersion>
@@ -57,14 +56,6 @@ public class IamHandler implements AuthenticateCallbackHandler {
 """.replace("ACCESS_KEY", ACCESS_KEY)
 
 
-def free_ports(count: int) -> list[int]:
-    sockets = [socket.create_server(("127.0.0.1", 0)) for _ in range(count)]
-    ports = [held.getsockname()[1] for held in sockets]
-    for held in sockets:
-        held.close()
-    return ports
-
-
 class Service:
     """One broker. `measured` gives it the optimizing compiler, and `secure` adds two listeners.
 
@@ -79,7 +70,7 @@ class Service:
         self.work = work.resolve()
         self.secure = secure
         self.jvm = ["-Xms1g", "-Xmx1g"] if measured else ["-Xmx512m", *QUICK_START]
-        ports = free_ports(7)
+        ports = [free_port() for _ in range(7)]
         self.address, self.controller, self.tls_address, self.sasl_address = (f"127.0.0.1:{it}" for it in ports[:4])
         self.proxy_address, self.proxied_address = (f"127.0.0.1:{it}" for it in ports[5:])
         self.settings: dict[str, object] = {}
