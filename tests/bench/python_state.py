@@ -12,7 +12,6 @@ once on one epoch before it is timed. Their answers must agree with each other a
 import argparse
 import os
 import signal
-import socket
 import subprocess
 import sys
 import tempfile
@@ -21,10 +20,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+sys.path.append(str(Path(__file__).resolve().parents[1] / "connectors"))
+
 import numpy as np
 import pandas as pd
 from pyspark.sql import SparkSession
 from pyspark.sql.streaming.state import GroupState
+from services import free_port, is_listening
 
 CORES = os.cpu_count() or 1
 COLUMNS = ["user", "events", "total"]
@@ -80,16 +82,6 @@ def serving(line: list[str], port: int, work: Path) -> Iterator[SparkSession]:
         if server.poll() is None:
             os.killpg(server.pid, signal.SIGKILL)
         server.wait()
-
-
-def is_listening(port: int) -> bool:
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0
-
-
-def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as taken:
-        return int(taken.getsockname()[1])
 
 
 def command(engine: str, path: Path, port: int) -> list[str]:
